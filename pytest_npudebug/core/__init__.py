@@ -1,0 +1,1 @@
+"""What every backend is made of. Knows neither pytest nor any vendor."""

@@ -1,0 +1,16 @@
+"""Exports that cost nothing until they are used."""
+
+from collections.abc import Callable, Collection, Sequence
+from importlib import import_module
+
+
+def exporter(package: str, names: Collection[str], modules: Sequence[str]) -> Callable[[str], object]:
+    """A module `__getattr__` that finds each of `names` in the first of `modules` that has it."""
+
+    def __getattr__(name: str) -> object:
+        for module in modules if name in names else ():
+            if found := getattr(import_module(f"{package}.{module}"), name, None):
+                return found
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return __getattr__

@@ -1,0 +1,56 @@
+"""What is asked for one test."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pytest_npudebug.core.files import StrPath
+from pytest_npudebug.core.variables import Env
+
+LOG_LEVELS = ("debug", "info", "warning", "error", "off")
+
+
+@dataclass(slots=True)
+class Settings:
+    """The marker's arguments, merged from module to test. `pytest_npu_settings` may change them."""
+
+    env: dict[str, object] = field(default_factory=dict)
+    expect: list[str] = field(default_factory=list)
+    layout: StrPath | None = None
+    check: Callable[[Any], object] | None = None
+    collect: bool = False
+    log_level: str | None = None
+    sandbox: bool = False
+    isolate: bool = False
+    timeout: float | None = None
+    devices: int | None = None
+    graphs: object = None
+    profile: bool | Mapping[str, object] | None = None
+    recipe_cache: str | None = None
+    op_debug_config: StrPath | None = None
+    #: The arguments of backends from other packages.
+    extra: dict[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that a backend needs to choose the variables of one process."""
+
+    settings: Settings
+    #: The directory to put this process's locations under.
+    dir: Path
+    #: Gives the test's own directory, which in a shared process is another.
+    test_dir: Callable[[], Path]
+    #: The environment that the process would have had.
+    inherited: Env
+    #: Gives a directory that every process of the run shares.
+    shared_dir: Callable[[], Path]
+    #: Gives the path of a file that a marker names.
+    locate: Callable[[StrPath], Path]
+    #: Whether `--npu-backend` chose this backend alone.
+    alone: bool = False
+    #: The `npu_recipe_cache_dir` setting.
+    cache_dir: Path | None = None
