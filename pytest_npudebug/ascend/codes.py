@@ -1,0 +1,104 @@
+"""CANN's error codes. To add one, add a row here and a case in `tests/ascend/test_rules.py`."""
+
+from __future__ import annotations
+
+from pytest_npudebug.core.causes import Category, Meaning, Role
+
+ADVICE: dict[Category, str] = {
+    "kernel_fault": "Check this kernel's indices, shapes and alignment. The traceback may blame a later operator.",
+    "timeout": "Look for an endless loop or a missing synchronisation in the kernel, or for a peer that stopped.",
+    "out_of_memory": "Free memory on the card: a smaller batch, or a process that an earlier job left behind.",
+    "communication": "Read every rank's log: the rank that failed first holds the cause.",
+    "invalid_argument": "Correct the argument that the message names.",
+    "device_unavailable": "Check the card with `npu-smi info`, and whether another process holds it.",
+    "compile_failure": "Run the test with @pytest.mark.npu_collect to keep the compiler's files and logs.",
+    "environment": "Run `npudebug doctor` in the job's environment.",
+    "unknown": "This error only passes on an earlier one. Look before it, in the logs of every rank.",
+}
+
+
+def row(category: Category, role: Role, summary: str, *, poisons: bool = False, advice: str = "") -> Meaning:
+    return Meaning(category, role, summary, advice or ADVICE[category], poisons)
+
+
+def fault(summary: str, category: Category = "kernel_fault") -> Meaning:
+    return row(category, Role.ROOT, summary, poisons=True)
+
+
+def wrapper(summary: str) -> Meaning:
+    return row("unknown", Role.WRAPPER, summary)
+
+
+_ROOT, _VICTIM = Role.ROOT, Role.VICTIM
+PORT_ADVICE = (
+    "This is the host's state, not the tested code. Look for a leftover or concurrent process on these cards, "
+    "and give each job its own HCCL_NPU_SOCKET_PORT_RANGE (--npu-lease does)."
+)
+
+CODES: dict[str, Meaning] = {
+    "507015": fault("AI Core exception"),
+    "507016": fault("AI Core trap"),
+    "507035": fault("vector core exception"),
+    "507036": fault("vector core trap"),
+    "507018": fault("AI CPU exception"),
+    "507049": fault("FFTS+ task exception"),
+    "E39999": fault("AI CPU internal error"),
+    "507014": fault("AI Core timeout", "timeout"),
+    "507034": fault("vector core timeout", "timeout"),
+    "507017": fault("AI CPU timeout", "timeout"),
+    "507046": row("timeout", _VICTIM, "the wait for a stream timed out", poisons=True),
+    "EE1002": row("timeout", _VICTIM, "the wait for a stream timed out", poisons=True),
+    "507047": row("timeout", _VICTIM, "the wait for an event timed out", poisons=True),
+    "507048": row("timeout", _VICTIM, "an FFTS+ task, often a collective, timed out", poisons=True),
+    "507011": wrapper("a graph failed while it ran"),
+    "507000": row("unknown", Role.WRAPPER, "the runtime failed internally", poisons=True),
+    "EZ9999": wrapper("an operator library failed internally"),
+    "EH9999": wrapper("ACL failed internally"),
+    "EZ9903": wrapper("a kernel could not be launched"),
+    "ERR00100": wrapper("a call from torch_npu into ACL failed"),
+    "507899": row("device_unavailable", _VICTIM, "the driver failed internally", poisons=True),
+    "507901": row("device_unavailable", _VICTIM, "the link to the card closed", poisons=True),
+    "507057": row("communication", _VICTIM, "a fault on a peer's card is suspected", poisons=True),
+    "207001": row("out_of_memory", _ROOT, "an allocation failed"),
+    "207018": row("out_of_memory", _ROOT, "the card ran out of memory"),
+    "EL0004": row("out_of_memory", _ROOT, "an allocation on the card failed"),
+    "507033": row("device_unavailable", _ROOT, "the card could not be opened"),
+    "207004": row("device_unavailable", _ROOT, "there is no card"),
+    "EL0001": row("device_unavailable", _ROOT, "the card is missing"),
+    "107001": row("device_unavailable", _ROOT, "no visible card has that number"),
+    "507010": fault("the card's heartbeat was lost", "device_unavailable"),
+    "507053": fault("the card's memory failed", "device_unavailable"),
+    "507054": fault("the card's memory has an uncorrectable ECC error", "device_unavailable"),
+    "E40023": row("environment", _ROOT, "the compiler cannot use a path that it was given"),
+    "E10056": row("environment", _ROOT, "data dumps were asked for together with exception dumps"),
+    "EE1001": row("invalid_argument", _ROOT, "the runtime rejected an argument"),
+    "107000": row("invalid_argument", _ROOT, "the runtime rejected an argument"),
+    "EZ1001": row("invalid_argument", _ROOT, "an aclnn operator rejected an argument"),
+    "107027": row("invalid_argument", _ROOT, "a stream was used while it was being captured"),
+    "107030": row("invalid_argument", _ROOT, "a call is not allowed during graph capture"),
+    "EI0002": row("communication", _VICTIM, "a peer never signalled", poisons=True),
+    "EI0006": row("communication", _VICTIM, "a peer never connected"),
+    "EJ0003": row("communication", _ROOT, "HCCL's port is taken", advice=PORT_ADVICE),
+    "EI0019": row("communication", _ROOT, "HCCL's port is taken", advice=PORT_ADVICE),
+    "EJ0001": row("communication", _ROOT, "HCCL could not start; an earlier job may still run", advice=PORT_ADVICE),
+}
+
+#: Other spellings of a code: the task scheduler's `retCode`, and the runtime's words in brackets.
+ALIASES = {
+    "0x25": "507014",
+    "0x26": "507015",
+    "0x2a": "507018",
+    "0x30": "507034",
+    "0x31": "507035",
+    "0x91": "507011",
+    "aicore timeout": "507014",
+    "aicore exception": "507015",
+    "aicpu timeout": "507017",
+    "aicpu exception": "507018",
+    "vector core timeout": "507034",
+    "vector core exception": "507035",
+    "fftsplus timeout": "507048",
+    "fftsplus exception": "507049",
+    "driver error:out of memory": "207001",
+    "invalid value": "107000",
+}

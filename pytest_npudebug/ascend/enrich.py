@@ -1,0 +1,164 @@
+"""What the run log, the dumps, the kernels and the graphs add to a faulting kernel's name."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from pytest_npudebug.ascend import kernel, plog
+from pytest_npudebug.ascend.dump import ExceptionDump, ExceptionDumps
+from pytest_npudebug.ascend.graph import Graphs
+from pytest_npudebug.core import files
+from pytest_npudebug.core.causes import Diagnosis
+from pytest_npudebug.core.errors import FormatError
+from pytest_npudebug.core.incidents import QUIET
+from pytest_npudebug.core.logs import LogRecord
+from pytest_npudebug.core.logscan import lines_holding
+
+#: How far after a fault's line the dump library's lines are looked for.
+_AFTERMATH_BYTES = 4 * files.MIB
+_GRAPHS_SEARCHED = 20
+
+
+def enrich(diagnosis: Diagnosis, roots: Sequence[Path]) -> None:
+    cause, details = diagnosis.cause, diagnosis.details
+    if not details.poisons or cause.category not in ("kernel_fault", "timeout"):
+        return
+    aftermath = list(_aftermath(diagnosis))
+    info = _operator_info(diagnosis, roots, aftermath)
+    dump = _dump(diagnosis, roots, aftermath)
+    operator, binary = cause.operator or _search(r"node_type:([^,\s]+)", info), _search(r"dev_func:(\S+)", info)
+    details.tensors = [
+        f"{role} {index}: {shape}"  # The log's dtypes are wrong in some releases; only a dump's are used.
+        for role, index, shape in re.findall(r"(input|output):(\d+);shape:(\[[^\]]*\])", info)
+    ]
+    if dump:
+        details.files["dump"] = str(dump.path)
+        with suppress(FormatError):
+            operator, binary = operator or dump.operator, binary or dump.kernel
+            details.tensors = [str(t) for t in dump.tensors if t.role in ("input", "output")] or details.tensors
+    binary = cause.binary or (binary if binary != cause.kernel else None)
+    diagnosis.cause = replace(cause, binary=binary, operator=operator or _operator_in(cause.kernel, binary))
+    _link_kernel(diagnosis, roots)
+    _link_graph(diagnosis, roots)
+    if cause.category == "kernel_fault" and cause.file and "AI CPU" not in cause.summary:
+        details.command = next((_msaicerr(root) for root in roots if Path(cause.file).is_relative_to(root)), None)
+
+
+def is_dumping(diagnosis: Diagnosis) -> bool:
+    """Whether the log shows that the dump library took the fault up."""
+    return any("[Dump][Exception]" in record.message for record in _aftermath(diagnosis))
+
+
+def _search(pattern: str, text: str) -> str | None:
+    found = re.search(pattern, text)
+    return found[1] if found else None
+
+
+def _of_this_fault(diagnosis: Diagnosis, lines: Iterator[str]) -> Iterator[LogRecord]:
+    start = diagnosis.details.time or 0
+    for line in lines:
+        record = plog.FORMAT.parse(line, 0)
+        if (
+            record
+            and record.time
+            and record.pid == diagnosis.cause.pid
+            and 0 <= record.time.timestamp() - start < QUIET
+        ):
+            yield record
+
+
+def _aftermath(diagnosis: Diagnosis) -> Iterator[LogRecord]:
+    with suppress(FormatError, OSError), files.open_regular(diagnosis.cause.file or "") as file:
+        file.seek(diagnosis.offset)
+        lines = file.read(_AFTERMATH_BYTES).splitlines()
+        wanted = (line for line in lines if b"[Dump]" in line or b"[AIC_INFO]" in line)
+        yield from _of_this_fault(diagnosis, (line.decode(errors="replace") for line in wanted))
+
+
+def _operator_info(diagnosis: Diagnosis, roots: Sequence[Path], aftermath: list[LogRecord]) -> str:
+    """The `[AIC_INFO]` lines about the first operator that faulted. They exist only with an L1 dump."""
+    records = aftermath
+    if not any("node_type:" in record.message for record in records):
+        name = Path(diagnosis.cause.file or "").name
+        pids = {diagnosis.cause.pid, plog.FORMAT.owner(name)} - {None}
+        logs = (path for root in roots for path in files.walk(root, named=lambda n: plog.FORMAT.owner(n) in pids))
+        lines = (
+            line for path in logs if path.parts[-3:-1] == ("run", "plog") for line in lines_holding(path, b"[AIC_INFO]")
+        )
+        records = list(islice(_of_this_fault(diagnosis, lines), 500))
+    blocks = "\n".join(record.message for record in records).split("node_name:")
+    return blocks[1] if len(blocks) > 1 else ""
+
+
+def _dump(diagnosis: Diagnosis, roots: Sequence[Path], aftermath: list[LogRecord]) -> ExceptionDump | None:
+    named = _search(r"dump exception to file, file: ?(.+)", "\n".join(record.message for record in aftermath))
+    dumps = [dump for root in roots for dump in ExceptionDumps(root)]
+    if named:
+        named = named.strip()
+        for dump in dumps:
+            if dump.name == os.path.basename(named):
+                return dump
+        if os.path.isabs(named) and os.path.isfile(named):
+            return ExceptionDump(named)
+    start = diagnosis.details.time or 0
+    for dump in dumps:
+        if diagnosis.cause.device in (None, dump.device) and -1 <= dump.time - start < 60:
+            return dump
+    return None
+
+
+def _operator_in(name: str | None, binary: str | None) -> str | None:
+    """`te_gatherv2_<hash>` gives the type in lower case; the node's name often has its real spelling."""
+    compiled = _search(r"^te_(?!fused_op)(\w+?)_[0-9a-f]{8}", binary or name or "")
+    return compiled and (_search(rf"(?i)({compiled})", name or "") or compiled)
+
+
+def _link_kernel(diagnosis: Diagnosis, roots: Sequence[Path]) -> None:
+    names = [name for name in (diagnosis.cause.binary, diagnosis.cause.kernel) if name]
+
+    def belongs(file_name: str) -> bool:
+        stem = file_name.removesuffix(".json")
+        return stem != file_name and any(name == stem or name.startswith(f"{stem}_") for name in names)
+
+    for path in (path for root in roots for path in files.walk(root, named=belongs)):
+        with suppress(FormatError):
+            found = kernel.Kernel.read(path)
+            diagnosis.details.files["kernel descriptor"] = str(path)
+            if found.binary.is_file():
+                diagnosis.details.files["kernel binary"] = str(found.binary)
+                return
+
+
+def _link_graph(diagnosis: Diagnosis, roots: Sequence[Path]) -> None:
+    cause = diagnosis.cause
+    names = {cause.binary, cause.kernel} - {None}
+    builds = (
+        artifact.path
+        for root in roots
+        for path in files.walk(root, named=lambda name: name.startswith("ge_proto_") and name.endswith("_Build.txt"))
+        for artifact in Graphs.find(path, 0, 0)
+        if artifact.problem is None
+    )
+    for path in islice(builds, _GRAPHS_SEARCHED if names else 0):
+        with suppress(FormatError):
+            for node in Graphs(path)[0].nodes:
+                if node.kernel in names or node.name in names:
+                    diagnosis.details.files["graph"] = str(path)
+                    diagnosis.details.node = node.name
+                    diagnosis.cause = replace(cause, operator=node.type)
+                    return
+
+
+def _msaicerr(tree: Path) -> str:
+    quoted = shlex.quote(str(tree))
+    if re.fullmatch(r"[A-Za-z0-9._/-]+", str(tree)):
+        return f"msaicerr -p {quoted}"
+    # msaicerr refuses spaces and brackets, and finds nothing under a comma or a name that is not ASCII.
+    return f'tree=$(mktemp -d) && cp -r {quoted}/. "$tree" && msaicerr -p "$tree"'

@@ -1,0 +1,58 @@
+"""The kinds of file that Ascend writes."""
+
+from __future__ import annotations
+
+from pytest_npudebug.ascend import dump, graph, kernel, locations, plog, profile
+from pytest_npudebug.core.artifacts import Kind
+
+KINDS = (
+    Kind(
+        "plog",
+        locations.PLOG,
+        plog.FORMAT.find,
+        plog.FORMAT.summarize,
+        worth=90,
+        log=plog.FORMAT,
+        absent="No CANN runtime logged anything. Check that the test reaches the card.",
+    ),
+    Kind(
+        "exception_dump",
+        locations.EXCEPTION_DUMP,
+        dump.ExceptionDumps.find,
+        dump.summarize,
+        worth=60,
+        movable=True,
+        on_fault=True,
+        sensitive=True,
+        absent="A dump follows only an AI Core fault; at L1, only of an operator that the framework registered.",
+    ),
+    Kind(
+        "kernel",
+        locations.KERNEL,
+        kernel.Kernels.find,
+        kernel.summarize,
+        worth=40,
+        pending=kernel.pending,
+        absent=kernel.ABSENT,
+    ),
+    Kind(
+        "graph",
+        locations.GRAPH,
+        graph.Graphs.find,
+        graph.summarize,
+        worth=30,
+        movable=True,
+        absent="No graph reached the phases asked for. Single-operator (aclnn) calls build none.",
+    ),
+    Kind(
+        "profile",
+        locations.PROFILE,
+        profile.Profiles.find,
+        profile.summarize,
+        worth=20,
+        all_or_nothing=True,
+        always_kept=True,
+        pending=lambda env, cwd: "A profile is written only when its profiler stops.",
+        absent="Nothing was profiled. A program must pass npu_debug.acl_json to aclInit and exit normally.",
+    ),
+)
