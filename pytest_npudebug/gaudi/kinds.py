@@ -1,0 +1,44 @@
+"""The kinds of file that Gaudi writes."""
+
+from __future__ import annotations
+
+from pytest_npudebug.core.artifacts import Kind
+from pytest_npudebug.gaudi import graphs, locations, logs, metrics, recipes
+
+KINDS = (
+    Kind(
+        "recipe",
+        locations.RECIPE,
+        recipes.Recipes.find,
+        recipes.summarize,
+        worth=10,
+        absent="Nothing was compiled, or the cache was warm. recipe_cache='private' gives a cold one.",
+    ),
+    Kind(
+        "metrics",
+        locations.METRICS,
+        metrics.Metrics.find,
+        metrics.summarize,
+        worth=70,
+        pending=lambda env, cwd: "No metric has changed yet, and the others are written when the process exits.",
+        absent="The bridge writes metrics only in a process that acquired a card.",
+    ),
+    Kind(
+        "habana_log",
+        locations.HABANA_LOG,
+        logs.FORMAT.find,
+        logs.FORMAT.summarize,
+        worth=90,
+        log=logs.FORMAT,
+        pending=lambda env, cwd: "The logger holds back lines below warning unless LOG_FLUSH_LEVEL=0.",
+        absent="A file appears with its first message, and only errors are logged. Give log_level='info'.",
+    ),
+    Kind(
+        "habana_graph",
+        locations.HABANA_GRAPH,
+        graphs.HabanaGraphs.find,
+        graphs.summarize,
+        worth=30,
+        absent="A graph is dumped when it is compiled. A warm recipe cache compiles nothing.",
+    ),
+)
