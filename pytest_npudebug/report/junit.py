@@ -1,0 +1,17 @@
+"""A record as JUnit properties."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from pytest_npudebug.core.text import printable
+from pytest_npudebug.report.record import Record
+
+
+def properties(record: Record, run: Path) -> list[tuple[str, str]]:
+    values: dict[str, object] = {}
+    if cause := record.cause:
+        values = {"cause": cause.summary, "card": record.card, "follows": record.follows}
+        values |= {name: getattr(cause, name) for name in ("category", "kernel", "operator", "reason", "code")}
+    values |= {"dir": record.dir and run / record.dir, "simulated": "true" if record.simulated else None}
+    return [(f"npu_{name}", printable(str(value))) for name, value in values.items() if value is not None]

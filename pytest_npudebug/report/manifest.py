@@ -1,0 +1,163 @@
+"""`manifest.json`, and the journals that stand in for it until a run has finished."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from pytest_npudebug.core import files
+from pytest_npudebug.core.errors import FormatError
+from pytest_npudebug.core.expect import Target
+from pytest_npudebug.report.record import Record
+from pytest_npudebug.report.schema import build
+
+FORMAT = 1
+TOOL = "pytest-npudebug"
+NAME = "manifest.json"
+#: Holds a folder for each pytest process of the run, with these files while it runs.
+PROCESSES = "process"
+JOURNAL, ABOUT, CURRENT = "journal.jsonl", "about.json", "current.json"
+_MAX_SIZE = 2048 * files.MIB
+
+
+@dataclass
+class Process:
+    """A pytest process that ran tests itself."""
+
+    pid: int = 0
+    cwd: str = ""
+    settings: dict[str, str] = field(default_factory=dict)
+    locations: dict[str, Target] = field(default_factory=dict)
+    #: Where its runtimes write while it lives.
+    live: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Running:
+    """The test that a process is in the middle of."""
+
+    nodeid: str
+    started: float
+    isolated: bool = False
+    home: str | None = None
+    work: str | None = None
+    cards: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Manifest:
+    run: Path
+    started: float = 0
+    finished: bool = False
+    tests: list[Record] = field(default_factory=list)
+    processes: dict[str, Process] = field(default_factory=dict)
+    #: Files outside the tests' directories that a limit took away, with their sizes.
+    dropped: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, run: Path) -> Manifest:
+        path = run / NAME
+        data = files.read_json(path, _MAX_SIZE)
+        version = data.get("format") if isinstance(data, dict) else None
+        if type(version) is not int or version < 1:
+            raise FormatError(f"{path}: is not a manifest of {TOOL}")
+        if version > FORMAT:
+            raise FormatError(f"{path}: has format {version}, but this release reads up to {FORMAT}. Upgrade {TOOL}.")
+        try:
+            manifest = cls(
+                run,
+                build(float, data.get("started", 0)),
+                build(bool, data.get("finished", True)),
+                [Record.from_json(test, run) for test in build(list, data["tests"])],
+                build(dict[str, Process], data.get("processes", {})),
+                build(dict[str, int], data.get("dropped", {})),
+            )
+        except (TypeError, KeyError) as error:
+            raise FormatError(f"{path}: is damaged: {error!r}") from None
+        if not manifest.finished:
+            manifest.merge_journals()
+        return manifest
+
+    def write(self) -> None:
+        head = {
+            "format": FORMAT,
+            "tool": TOOL,
+            "name": self.run.name,
+            "started": self.started,
+            "finished": self.finished,
+            "processes": {name: asdict(process) for name, process in self.processes.items()},
+            "dropped": self.dropped,
+        }
+        tests = ",\n".join(json.dumps(record.to_json()) for record in self.tests)
+        files.write_atomically(self.run / NAME, f'{json.dumps(head)[:-1]}, "tests": [\n{tests}\n]}}\n')
+
+    def process_dirs(self) -> list[Path]:
+        return [
+            Path(entry.path) for entry in files.entries(self.run / PROCESSES) if entry.is_dir(follow_symlinks=False)
+        ]
+
+    def merge_journals(self, skip: str | None = None) -> None:
+        """Add what each process has written down. A later line about an attempt replaces the earlier one."""
+        records = {(record.process, record.nodeid, record.started): record for record in self.tests}
+        for folder in self.process_dirs():
+            if process := read_about(folder):
+                self.processes[folder.name] = process
+            if folder.name == skip:
+                continue
+            with suppress(FormatError), files.open_regular(folder / JOURNAL) as journal:
+                for line in journal:
+                    with suppress(ValueError, TypeError, RecursionError):  # A full disk or a kill cuts a line short.
+                        record = Record.from_json(json.loads(line), self.run)
+                        records[record.process, record.nodeid, record.started] = record
+        self.tests = sorted(records.values(), key=lambda record: record.started)
+        attempts = Counter[str]()
+        for record in self.tests:
+            attempts[record.nodeid] += 1
+            record.attempt = attempts[record.nodeid]
+
+    @property
+    def last_attempts(self) -> list[Record]:
+        return list({record.nodeid: record for record in self.tests}.values())
+
+    def settings_of(self, record: Record) -> dict[str, str]:
+        return record.settings or self.processes.get(record.process, Process()).settings
+
+    def locations_of(self, record: Record) -> dict[str, Target]:
+        return record.locations or self.processes.get(record.process, Process()).locations
+
+
+def read_about(folder: Path) -> Process | None:
+    with suppress(FormatError, TypeError):
+        return build(Process, files.read_json(folder / ABOUT))
+    return None
+
+
+def read_current(folder: Path) -> Running | None:
+    with suppress(FormatError, TypeError, ValueError):
+        return build(Running, json.loads(files.read_text(folder / CURRENT, 16 * files.MIB).partition("\n")[0]))
+    return None
+
+
+def is_run(path: Path) -> bool:
+    """Whether the directory holds a manifest of this tool, readable or not, and not another tool's."""
+    with suppress(FormatError):
+        head, _ = files.read_ends(path / NAME)
+        return (
+            (path / ".npudebug-run").exists() or TOOL.encode() in head or (b'"format"' in head and b'"tests"' in head)
+        )
+    return False
+
+
+def runs_in(output: Path) -> list[Path]:
+    """The runs in an output directory, oldest first."""
+
+    def started(run: Path) -> float:
+        with suppress(FormatError, ValueError):
+            return float(files.read_ends(run / NAME)[0].partition(b'"started": ')[2].partition(b",")[0])
+        return files.modified(run / NAME)
+
+    folders = (Path(entry.path) for entry in files.entries(output) if entry.is_dir(follow_symlinks=False))
+    return sorted(filter(is_run, folders), key=started)

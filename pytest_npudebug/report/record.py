@@ -1,0 +1,145 @@
+"""What the manifest says about one attempt at one test."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pytest_npudebug.core.causes import Cause, Details, Diagnosis, Proof
+from pytest_npudebug.core.expect import Sighting, Target
+from pytest_npudebug.report.schema import build
+
+FAILED = ("failed", "error", "interrupted")
+_ALWAYS = ("nodeid", "attempt", "outcome", "dir", "simulated", "cause", "files")
+
+
+@dataclass
+class FileEntry:
+    kind: str
+    #: Relative to the run; absolute for a file in a place that the user owns.
+    path: str
+    rule: str | None
+    whole: bool
+    size: int
+    kept: bool
+    #: Whether it lay in the winning location.
+    winning: bool = True
+    #: The main file of the artifact, if this is a further one.
+    part_of: str | None = None
+    problem: str | None = None
+    aliases: tuple[str, ...] = ()
+
+
+@dataclass
+class ProfileSummary:
+    state: str
+    device_time_us: float | None = None
+    #: Total time of each operator type, the most first.
+    op_times_us: dict[str, float] = field(default_factory=dict)
+    op_types: dict[str, int] = field(default_factory=dict)
+    #: The five types with the most total time.
+    top_operators: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Record:
+    """Paths are relative to `run`."""
+
+    nodeid: str
+    attempt: int = 1
+    outcome: str = "passed"
+    dir: str | None = None
+    simulated: bool = False
+    cause: Cause | None = None
+    files: list[FileEntry] = field(default_factory=list)
+    details: Details | None = None
+    consequences: list[Cause] = field(default_factory=list)
+    #: The test whose fault had poisoned the process.
+    follows: str | None = None
+    process: str = "main"
+    started: float = 0
+    cards: list[int] = field(default_factory=list)
+    #: Seconds spent waiting for those cards.
+    waited: float = 0
+    #: The vendors' variables, and where each kind was expected. Empty where they are those of the process.
+    settings: dict[str, str] = field(default_factory=dict)
+    locations: dict[str, Target] = field(default_factory=dict)
+    #: The expectations that did not hold.
+    misses: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    profile: ProfileSummary | None = None
+    #: What `--npu-max-size` and `--npu-redact` took away, with its size.
+    dropped: dict[str, int] = field(default_factory=dict)
+    run: Path = field(default=Path(), compare=False)
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome in FAILED
+
+    @property
+    def path(self) -> Path | None:
+        """The test's kept directory."""
+        return self.run / self.dir if self.dir else None
+
+    @property
+    def card(self) -> int | None:
+        """The physical card of the cause."""
+        device = self.cause.device if self.cause else None
+        if len(self.cards) == 1:
+            return self.cards[0]
+        return (
+            self.cards[device]
+            if device is not None and device not in self.cards and 0 <= device < len(self.cards)
+            else device
+        )
+
+    def relative(self, path: str) -> str:
+        return path.removeprefix(f"{self.run}{os.sep}")
+
+    def set_diagnosis(self, diagnosis: Diagnosis | None) -> None:
+        def moved(cause: Cause) -> Cause:
+            return replace(cause, file=cause.file and self.relative(cause.file))
+
+        if diagnosis:
+            details = diagnosis.details
+            self.cause = moved(diagnosis.cause)
+            self.consequences = [moved(cause) for cause in diagnosis.consequences]
+            self.details = replace(
+                details,
+                proof=[
+                    Proof(proof.file and self.relative(proof.file), proof.line, proof.text) for proof in details.proof
+                ],
+                files={name: self.relative(path) for name, path in details.files.items()},
+            )
+
+    def sightings(self, kind: str) -> list[Sighting]:
+        parts = defaultdict(list)
+        for entry in self.files:
+            parts[entry.part_of].append(entry)
+        return [
+            Sighting(
+                kind,
+                tuple(str(self.run / part.path) for part in (entry, *parts[entry.path])),
+                entry.rule,
+                entry.winning,
+                None if entry.whole else entry.problem or "is not whole",
+                entry.aliases,
+            )
+            for entry in parts[None]
+            if entry.kind == kind
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        # Most records are of passing tests with no files, and `asdict` is too slow to spend on each.
+        nested = self.cause or self.files or self.locations or self.profile
+        fields = asdict(self) if nested else vars(self)
+        return {name: value for name, value in fields.items() if name != "run" and (value or name in _ALWAYS)}
+
+    @classmethod
+    def from_json(cls, data: object, run: Path) -> Record:
+        record = build(cls, data)
+        record.run = run
+        return record
