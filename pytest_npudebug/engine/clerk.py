@@ -1,0 +1,193 @@
+"""From an attempt that has ended to its record: listing its files, keeping or deleting them, writing it down."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+
+from pytest_npudebug.core import files
+from pytest_npudebug.core.expect import Sighting
+from pytest_npudebug.engine import retention, rundir
+from pytest_npudebug.engine.attempt import Attempt
+from pytest_npudebug.engine.context import Context
+from pytest_npudebug.engine.plan import PROFILE
+from pytest_npudebug.report.manifest import ABOUT, CURRENT, JOURNAL, Process
+from pytest_npudebug.report.record import FileEntry, ProfileSummary, Record
+
+_TOP = 5
+
+
+class Clerk:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._run = context.run
+        self._attempts = Counter[str]()
+        self._kept_bytes = 0
+        self.records: list[Record] = []
+        self.about = Process(os.getpid(), str(context.cwd))
+        #: Called with each record that has been written down.
+        self.on_record: Callable[[Record], None] = lambda record: None
+
+    def begin(self, nodeid: str, started: float) -> Attempt:
+        self._attempts[nodeid] += 1
+        run = self._run
+        return Attempt(run, Record(nodeid, self._attempts[nodeid], process=run.process, started=started, run=run.path))
+
+    @cached_property
+    def _journal(self) -> int:
+        return os.open(self._run.own / JOURNAL, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+
+    @cached_property
+    def _current(self) -> int:
+        return os.open(self._run.own / CURRENT, os.O_WRONLY | os.O_CREAT, 0o644)
+
+    def describe_process(self, live: Iterable[Path] = ()) -> None:
+        """Say on disk where the live files are, for whoever finds the run after a kill."""
+        known = list(dict.fromkeys([*self.about.live, *map(str, live)]))
+        if known != self.about.live or not (self._run.own / ABOUT).exists():
+            self.about.live = known
+            files.write_atomically(self._run.own / ABOUT, json.dumps(asdict(self.about)))
+
+    def announce(self, attempt: Attempt, *, isolated: bool = False) -> None:
+        """Say on disk which test is running. Only the first line counts, so nothing needs truncating."""
+        record = attempt.record
+        fields = {"nodeid": record.nodeid, "started": record.started}
+        if attempt.home or record.cards:
+            places = {name: path and str(path) for name, path in (("home", attempt.home), ("work", attempt.work))}
+            fields |= {"isolated": isolated, "cards": record.cards, **places}
+        try:
+            os.pwrite(self._current, json.dumps(fields).encode() + b"\n", 0)
+        except OSError as error:
+            self._context.notices.failed_to("write into the run directory", error)
+
+    def list_files(self, attempt: Attempt, sightings: Iterable[Sighting]) -> None:
+        """Add to the record. A log that was deleted and has since got late lines counts both."""
+        record = attempt.record
+        entries = {entry.path: entry for entry in record.files}
+        for seen in sightings:
+            main = record.relative(seen.paths[0])
+            for path in seen.paths:
+                name = record.relative(path)
+                size = files.size_of(Path(path))
+                size += entries[name].size if name in entries and not entries[name].kept else 0
+                part_of, aliases = (None, seen.aliases) if name == main else (main, ())
+                entries[name] = FileEntry(
+                    seen.kind,
+                    name,
+                    seen.rule,
+                    not seen.problem,
+                    size,
+                    True,
+                    seen.winning,
+                    part_of,
+                    seen.problem,
+                    aliases,
+                )
+        record.files = list(entries.values())
+        if attempt.home:
+            record.simulated |= any(files.walk(attempt.home, 1, named=files.SIMULATED.__eq__))
+        if profiles := [self._run.path / entry.path for entry in record.files if entry.kind == PROFILE and entry.kept]:
+            record.profile = self._summarize(profiles)
+
+    def _summarize(self, paths: list[Path]) -> ProfileSummary:
+        summaries = [self._context.backends.kinds[PROFILE].summarize(path) for path in paths]
+        times, types = Counter[str](), Counter[str]()
+        for summary in summaries:
+            times.update(summary["op_times_us"])
+            types.update(summary["op_types"])
+        device_times = [summary["device_time_us"] for summary in summaries if "device_time_us" in summary]
+        return ProfileSummary(
+            next((summary["state"] for summary in summaries if summary["state"] != "complete"), "complete"),
+            round(sum(device_times), 3) if device_times else None,
+            dict(times.most_common()),
+            dict(types),
+            [name for name, _ in times.most_common(_TOP)],
+        )
+
+    def keeps(self, attempt: Attempt) -> bool:
+        keep = self._context.options.keep
+        return keep == "all" or (keep == "failed" and (attempt.record.failed or attempt.suspicious))
+
+    def adopt_dump(self, attempt: Attempt) -> None:
+        """msaicerr wants logs and dump in one tree, so a dump in the user's own place gets a twin. It stays."""
+        dump = attempt.diagnosis and attempt.diagnosis.details.files.get("dump")
+        if not dump or not attempt.home or Path(dump).is_relative_to(self._run.path) or not self.keeps(attempt):
+            return
+        twin = attempt.home.joinpath("extra-info", *Path(dump).parts[-3:])
+        if not twin.exists():
+            rundir.make(twin.parent)
+            try:
+                os.link(dump, twin)
+            except OSError:
+                shutil.copyfile(dump, twin)
+
+    def settle(self, attempt: Attempt) -> None:
+        """Also called again, when lines for the attempt arrive late."""
+        record, guard = attempt.record, self._context.notices.guard
+        if attempt.home or record.files:
+            with guard("put the test's files away"):
+                self._keep_or_delete(attempt)
+        if not attempt.settled:
+            attempt.settled = True
+            self.records.append(record)
+        self._write(record)
+        if record.dir and (limit := self._context.options.max_size):
+            with guard("keep the run within its size"):
+                self._bound(record, limit)
+        self.on_record(record)
+
+    def _keep_or_delete(self, attempt: Attempt) -> None:
+        record, home, options = attempt.record, attempt.home, self._context.options
+        kinds = self._context.backends.kinds
+        if self.keeps(attempt):
+            spared = None
+        else:
+            always = (entry.path for entry in record.files if kinds[entry.kind].always_kept and options.keep != "none")
+            spared = {Path(path).parts[:2] for path in always}
+        for entry in record.files:
+            if not os.path.isabs(entry.path) and spared is not None:
+                entry.kept = Path(entry.path).parts[:2] in spared
+        if home is None:
+            return
+        for child in files.entries(home) if spared is not None else ():
+            if (home.name, child.name) not in (spared or ()):
+                rundir.remove(Path(child.path))
+        rundir.prune_empty(home)
+        if spared is None and attempt.work:
+            rundir.make(home)
+        record.dir = home.name if home.exists() else None
+        if record.dir and options.redact:
+            retention.redact(record, kinds.values())
+
+    def _bound(self, record: Record, limit: int) -> None:
+        """The first process enforces the limit at the end. This only keeps the disk from filling before that."""
+        self._kept_bytes += files.size_of(self._run.path / (record.dir or ""))
+        if self._kept_bytes > 2 * limit:
+            kept = [record for record in self.records if record.dir]
+            before = [len(record.dropped) for record in kept]
+            retention.drop(kept, self._context.backends.kinds, self._kept_bytes - limit)
+            self._kept_bytes = sum(files.size_of(record.path) for record in kept if record.path)
+            for record, dropped in zip(kept, before, strict=True):
+                if len(record.dropped) != dropped:
+                    self._write(record)
+
+    def _write(self, record: Record) -> None:
+        try:
+            os.write(self._journal, json.dumps(record.to_json()).encode() + b"\n")
+        except OSError as error:
+            self._context.notices.failed_to("write into the run directory", error)
+
+    def close(self) -> None:
+        for name in ("_journal", "_current"):
+            if name in vars(self):
+                os.close(vars(self).pop(name))
+        if "own" in vars(self._run):
+            with suppress(OSError):
+                (self._run.own / CURRENT).unlink()

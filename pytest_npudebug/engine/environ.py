@@ -1,0 +1,30 @@
+"""Changing `os.environ`, and putting it back."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+
+def put(changes: Mapping[str, str | None]) -> None:
+    for name, value in changes.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+class Overlay:
+    """Restores only what it changed, so what a vendor's import added stays."""
+
+    def __init__(self) -> None:
+        self.originals: dict[str, str | None] = {}
+
+    def apply(self, changes: Mapping[str, str | None]) -> None:
+        for name in changes:
+            self.originals.setdefault(name, os.environ.get(name))
+        put(changes)
+
+    def restore(self) -> None:
+        put(self.originals)
+        self.originals.clear()

@@ -1,0 +1,98 @@
+"""From a test's markers to its settings."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import pytest
+
+from pytest_npudebug.core.artifacts import kind_named
+from pytest_npudebug.core.backend import Backends
+from pytest_npudebug.core.errors import SettingError
+from pytest_npudebug.core.settings import LOG_LEVELS, Settings
+from pytest_npudebug.core.text import suggest, unknown
+from pytest_npudebug.engine.options import Options, seconds
+
+MARKER = "npu_collect"
+ARGUMENTS = [field.name for field in fields(Settings) if field.name != "extra"]
+_PATH = (str, os.PathLike)
+#: The types that each argument takes besides None, and how a message describes them.
+_TYPES: dict[str, tuple[Any, str]] = {
+    "env": (Mapping, "a dict of variables"),
+    "expect": ((list, tuple, set, frozenset), "a list of kinds"),
+    "layout": (_PATH, "the path of a layout file"),
+    "collect": (bool, "True or False"),
+    "sandbox": (bool, "True or False"),
+    "isolate": (bool, "True or False"),
+    "profile": ((bool, Mapping), "True, False or a dict of options"),
+    "op_debug_config": (_PATH, "the path of a file"),
+}
+
+
+def _check_type(name: str, value: object) -> None:
+    if name in _TYPES and value is not None and not isinstance(value, _TYPES[name][0]):
+        raise SettingError(f"{name}={value!r} must be {_TYPES[name][1]}.")
+
+
+def settings_of(item: pytest.Item, options: Options, backends: Backends, *, collect: bool = False) -> Settings:
+    """The markers merged from module to test: `env` and profile options add up, the closest wins otherwise."""
+    markers = list(item.iter_markers(MARKER))
+    extra = {name for backend in backends.installed for name in backend.arguments}.difference(ARGUMENTS)
+    given: dict[str, Any] = {}
+    for marker in reversed(markers):
+        if marker.args:
+            raise SettingError(
+                f"the marker takes only keyword arguments, such as expect=['plog'], not {marker.args!r}."
+            )
+        for name, value in marker.kwargs.items():
+            if name not in ARGUMENTS and name not in extra:
+                raise unknown("argument", name, [*ARGUMENTS, *sorted(extra)])
+            value = [value] if name == "expect" and isinstance(value, str) else value
+            _check_type(name, value)
+            if name == "expect" and value is not None and not value:
+                raise SettingError(f"expect={value!r} could never fail. Name a kind: {', '.join(backends.kinds)}.")
+            if isinstance(value, Mapping):
+                value = {**(given[name] if isinstance(given.get(name), dict) else {}), **value}
+            given[name] = value
+    given = {name: value for name, value in given.items() if value is not None}
+    collect = collect or options.collect or "npu_collect" in getattr(item, "fixturenames", ())
+    defaults: dict[str, Any] = {
+        "collect": collect or (bool(markers) and "profile" not in given),
+        "isolate": bool(markers),
+        "timeout": options.timeout,
+    }
+    others = {name: given.pop(name) for name in extra & given.keys()}
+    return Settings(**defaults | given | {"expect": list(given.get("expect", ())), "extra": others})
+
+
+def check(settings: Settings, backends: Backends) -> None:
+    """Raises `SettingError` on what no backend could act on. Runs after the conftest hook has had its say."""
+    for name in _TYPES:
+        _check_type(name, getattr(settings, name))
+    for kind in settings.expect:
+        kind_named(backends.kinds, kind)
+    if settings.check is not None and not callable(settings.check):
+        raise SettingError(f"check={settings.check!r} must be a function that takes the npu_debug object.")
+    if settings.log_level is not None and settings.log_level not in LOG_LEVELS:
+        raise SettingError(
+            f"log_level={settings.log_level!r} is not one of {', '.join(LOG_LEVELS)}."
+            f"{suggest(settings.log_level, LOG_LEVELS)} The vendors' numbers differ, so those go through env=."
+        )
+    if settings.timeout is not None:
+        try:
+            settings.timeout = seconds(settings.timeout)
+        except SettingError as error:
+            raise SettingError(f"timeout={error}") from None
+    if settings.devices is not None and (type(settings.devices) is not int or settings.devices < 1):
+        raise SettingError(f"devices={settings.devices!r} must be a whole number above 0.")
+    if not settings.isolate and (settings.sandbox or (settings.devices or 1) > 1):
+        what = "sandbox=True" if settings.sandbox else f"devices={settings.devices}"
+        raise SettingError(f"{what} needs a new interpreter. Remove isolate=False.")
+    active = {name for backend in backends for name in backend.arguments}
+    for backend in backends.installed:
+        for name in set(backend.arguments) - active:
+            if getattr(settings, name, settings.extra.get(name)) not in (None, False):
+                raise SettingError(f"{name}= belongs to the {backend.name} backend, which --npu-backend leaves out.")

@@ -1,0 +1,137 @@
+"""Making a test that ran in another interpreter look as if it had run in this one.
+
+pytest's own run protocol stays in charge, so neighbours' fixtures, `-x` and reruns work as they always do.
+The item's `setup`, `runtest` and `teardown` are replaced, and each phase's report is swapped for the real one.
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+
+from pytest_npudebug.engine import notices
+from pytest_npudebug.engine.interpreter import Result
+
+_METHODS = ("setup", "runtest", "teardown")
+
+
+class Replay:
+    """`launch` runs the test and fills the result. `judge` may raise, if the test's body did not."""
+
+    def __init__(self, item: pytest.Item, launch: Callable[[Result], None], judge: Callable[[], None]) -> None:
+        self.result = Result()
+        self._item = item
+        self._launch, self._judge = launch, judge
+        self._reports: dict[str, pytest.TestReport] = {}
+        self.subtests: list[pytest.TestReport] = []
+        #: The exception that only stands for the real report, and the one that tells of a crash.
+        self._echo: BaseException | None = None
+        self._crash: BaseException | None = None
+        self._crash_phase: str | None = None
+        vars(item).update(zip(_METHODS, (self._setup, self._runtest, self._teardown), strict=True))
+
+    def restore(self) -> None:
+        for name in _METHODS:
+            vars(self._item).pop(name, None)
+
+    def _setup(self) -> None:
+        __tracebackhide__ = True
+        self._launch(self.result)
+        for event in self.result.of("warning"):
+            notices.record(self._item.config, _warning(event), self._item.nodeid)
+        for event in self.result.of("exit"):
+            pytest.exit(event["reason"], event["status"])
+        for event in self.result.of("collected") if self.result.of("missing") else ():
+            if event["skipped"]:
+                self.result.crash = None
+                pytest.skip(str(event["text"][-1]).removeprefix("Skipped: "))
+        for event in self.result.of("report"):
+            report = self._rebuild(event["data"])
+            if hasattr(report, "context"):
+                self.subtests.append(report)
+            else:
+                self._reports[report.when or ""] = report
+        if self.result.crash:
+            # A crash is a failure, not an error, unless an earlier report already tells of another problem.
+            setup, call = self._reports.get("setup"), self._reports.get("call")
+            self._crash_phase = "teardown" if (setup and not setup.passed) or (call and call.failed) else "call"
+        self._raise_for("setup")
+
+    def _runtest(self) -> None:
+        __tracebackhide__ = True
+        for report in self.subtests:
+            self._item.ihook.pytest_runtest_logreport(report=report)
+        if self._crash_phase != "call" and not any(event["raised"] for event in self.result.of("called")[-1:]):
+            self._judge()
+        self._raise_for("call")
+
+    def _teardown(self) -> None:
+        __tracebackhide__ = True
+        self._raise_for("teardown")
+
+    def _raise_for(self, when: str) -> None:
+        __tracebackhide__ = True
+        report = self._reports.get(when)
+        if self.result.crash and when == self._crash_phase:
+            output = "".join(f"\n\n{name}:\n{text.strip()}" for name, text in self.result.output)
+            self._crash = pytest.fail.Exception(f"npudebug: {self.result.crash[1]}{output}", pytrace=False)
+            raise self._crash
+        # Plugins that decide by the exception, such as `--only-rerun`, need one. A debugger could do nothing with it.
+        if report and report.failed and not self._item.config.getoption("usepdb", False):
+            crash = getattr(report.longrepr, "reprcrash", None)
+            self._echo = pytest.fail.Exception(crash.message if crash else report.longreprtext, pytrace=False)
+            raise self._echo
+
+    def is_crash(self, call: pytest.CallInfo[None]) -> bool:
+        return call.excinfo is not None and call.excinfo.value is self._crash
+
+    def swap(self, call: pytest.CallInfo[None], own: pytest.TestReport) -> pytest.TestReport:
+        """The real report, unless something else went wrong in this process."""
+        real = self._reports.get(call.when)
+        error = call.excinfo.value if call.excinfo else None
+        if self.is_crash(call):
+            own = pytest.TestReport.from_item_and_call(self._item, call)  # xfail does not cover a crash.
+        if real is None:
+            earlier = list(self._reports.values())
+            own.sections[:0] = earlier[-1].sections if earlier else []
+            own.user_properties += earlier[-1].user_properties if earlier else []
+            return own
+        if error is None or error is self._echo:
+            real.sections += [
+                section for section in own.sections if section not in real.sections and call.when == "teardown"
+            ]
+            return real
+        own.sections[:0], own.user_properties, own.duration = real.sections, real.user_properties, real.duration
+        return own
+
+    def _rebuild(self, data: dict[str, Any]) -> pytest.TestReport:
+        """JSON has turned tuples into lists, which pytest's own reporting does not all take."""
+        config = self._item.config
+        data["nodeid"] = self._item.nodeid
+        for name in ("location", "longrepr"):
+            data[name] = tuple(data[name]) if isinstance(data[name], list) else data[name]
+        for name in ("sections", "user_properties"):
+            data[name] = [tuple(pair) for pair in data[name]]
+        parameters = dict(data.get("_subtest.context", {}).get("kwargs", {}))
+        report: pytest.TestReport = config.hook.pytest_report_from_serializable(config=config, data=data)
+        if parameters:  # They are text already, and would gain quotes each time that they are rebuilt.
+            report.context.kwargs.update(parameters)
+        if isinstance(report.longrepr, tuple) or not hasattr(report.longrepr, "sections"):
+            return report
+        report.longrepr.sections[:] = [tuple(section) for section in report.longrepr.sections]  # type: ignore[union-attr]
+        return report
+
+
+def _warning(event: dict[str, Any]) -> warnings.WarningMessage:
+    """As the nearest class that is loaded here already: importing the real one could load a runtime."""
+    text = event["text"]
+    for index, (module, name) in enumerate(event["classes"]):
+        category = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+        if isinstance(category, type) and issubclass(category, Warning):
+            text = f"{event['classes'][0][1]}: {text}" if index else text
+            return warnings.WarningMessage(text, category, *event["where"])
+    return warnings.WarningMessage(text, Warning, *event["where"])

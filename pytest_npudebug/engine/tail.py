@@ -1,0 +1,137 @@
+"""Following the log files under a directory as they grow and rotate."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_npudebug.core import files
+from pytest_npudebug.core.errors import FormatError
+from pytest_npudebug.core.logs import LogFormat
+
+#: A directory's time stamp only moves once a tick, so it proves nothing until it is this old.
+_TICK = 0.02
+#: A file of another process that has been quiet this long is looked at only by thorough polls.
+_HOT_SECONDS = 5.0
+_HEAD = 64
+_DEPTH = 4
+
+
+@dataclass
+class LogFile:
+    path: str
+    #: The name that its lines are kept under, relative to the root. Rotation by renaming does not change it.
+    name: str
+    owner: int | None
+    first_seen: float
+    offset: int = 0
+    grew: float = 0
+    #: Its first bytes. They tell a new file from a deleted one whose inode it got.
+    head: bytes = b""
+    #: The time of the last line, in microseconds, which continuation lines share.
+    stamp: int | None = None
+
+
+class Tail:
+    """Files that were last written before `since` are followed from their end. `wanted` filters by writer."""
+
+    def __init__(
+        self, root: Path, log: LogFormat, since: float = 0, wanted: Callable[[int], bool] = lambda pid: True
+    ) -> None:
+        self.root, self.log, self.since = root, log, since
+        self._wanted = wanted
+        self._pid = os.getpid()
+        #: Each directory with its depth and the time stamp that it had when it was last listed for good.
+        self._folders: dict[str, tuple[int, float]] = {str(root): (0, -1)}
+        self._files: dict[int, LogFile] = {}
+        self._hot: dict[int, LogFile] = {}
+        self._ignored: set[str] = set()
+        #: Whether a file of another process has grown, and whether the simulator has left its mark.
+        self.others = self.simulated = False
+
+    def poll(self, now: float, *, thorough: bool = False, last: bool = False) -> Iterator[tuple[LogFile, bytes]]:
+        """New whole lines, in blocks. The `last` poll also gives lines that were never finished."""
+        for folder, (depth, listed) in list(self._folders.items()):
+            self._list(folder, depth, listed, now)
+        chosen = self._files if thorough or last else self._hot
+        if not chosen:
+            return
+        grown = []
+        for inode, file in list(chosen.items()):
+            try:
+                status = os.stat(file.path)
+            except OSError:
+                status = None
+            if status and status.st_ino == inode and status.st_size != file.offset:
+                grown.append((status.st_mtime, file.first_seen, inode))
+            elif file.owner not in (None, self._pid) and now - file.grew > _HOT_SECONDS:
+                self._hot.pop(inode, None)
+        for *_, inode in sorted(grown):
+            file = self._hot[inode] = self._files[inode]
+            file.grew = now
+            self.others |= file.owner not in (None, self._pid)
+            with suppress(FormatError):
+                yield from self._read(file, last)
+
+    def _list(self, folder: str, depth: int, listed: float, now: float) -> None:
+        try:
+            changed = os.stat(folder).st_mtime
+        except OSError:
+            return
+        if changed == listed:
+            return
+        self._folders[folder] = depth, changed if now - changed > _TICK else -1
+        for entry in files.entries(folder):
+            if entry.is_dir(follow_symlinks=False):
+                if entry.path not in self._folders and depth < _DEPTH:
+                    self._list(entry.path, depth + 1, -1, now)
+            elif entry.name == files.SIMULATED:
+                self.simulated = True
+            elif entry.path not in self._ignored:
+                self._meet(entry, now)
+
+    def _meet(self, entry: os.DirEntry[str], now: float) -> None:
+        known = self._files.get(entry.inode())
+        if known and known.path == entry.path:
+            return
+        owner = self.log.owner(entry.name)
+        try:
+            status = entry.stat()
+        except OSError:
+            return
+        old = status.st_mtime < self.since
+        stranger = owner is not None and owner != self._pid and (old or not self._wanted(owner))
+        if stranger or not self.log.name.fullmatch(entry.name) or not entry.is_file():
+            self._ignored.add(entry.path)
+        elif (known := self._files.get(status.st_ino)) and known.owner == owner and self._same(known, entry.path):
+            known.path = entry.path
+        else:
+            name = os.path.relpath(entry.path, self.root)
+            file = LogFile(entry.path, name, owner, now, status.st_size if old else 0, now)
+            self._files[status.st_ino] = self._hot[status.st_ino] = file
+
+    @staticmethod
+    def _same(file: LogFile, path: str) -> bool:
+        with suppress(FormatError):
+            return files.read_ends(path, _HEAD)[0].startswith(file.head)
+        return False
+
+    def _read(self, file: LogFile, last: bool) -> Iterator[tuple[LogFile, bytes]]:
+        with files.open_regular(file.path) as stream:
+            head, size = stream.read(_HEAD), os.fstat(stream.fileno()).st_size
+            if size < file.offset or not head.startswith(file.head):
+                file.offset = 0
+            file.head = head
+            stream.seek(file.offset)
+            for offset, block in files.blocks(stream):
+                unfinished = 0 if last else len(block) - block.rfind(b"\n") - 1
+                if unfinished >= files.MAX_LINE:
+                    block, unfinished = block + b"\n", 0
+                file.offset = stream.tell() - unfinished
+                if len(block) > unfinished:
+                    yield file, block[: len(block) - unfinished]
+                if unfinished or offset >= size:  # A writer that never pauses must not hold the reader here.
+                    return

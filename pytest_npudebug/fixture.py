@@ -1,0 +1,148 @@
+"""The object that a test holds."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from pytest_npudebug.core.errors import NotFound, SettingError
+
+if TYPE_CHECKING:
+    from pytest_npudebug.ascend.profile import Profiles
+    from pytest_npudebug.ascend.view import AscendView
+    from pytest_npudebug.core.causes import Cause
+    from pytest_npudebug.core.files import StrPath
+    from pytest_npudebug.core.ladder import Location
+    from pytest_npudebug.engine.scope import Scope
+    from pytest_npudebug.gaudi.cache import RecipeCache
+    from pytest_npudebug.gaudi.view import GaudiView
+
+
+class Environment(Mapping[str, str]):
+    """The test's variables."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    def __getitem__(self, name: str) -> str:
+        return self._scope.environ[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._scope.environ)
+
+    def __len__(self) -> int:
+        return len(self._scope.environ)
+
+    def set(self, **values: object) -> None:
+        """Change variables until the test ends. Raises if a loaded runtime can no longer see the change."""
+        __tracebackhide__ = True
+        self._scope.set_env(values)
+
+
+class NpuDebug:
+    """One test's evidence: what `npu_debug` and `npu_collect` give, and what `check=` receives."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self.env = Environment(scope)
+
+    def __repr__(self) -> str:
+        return f"<NpuDebug of {self._scope.nodeid}>"
+
+    @property
+    def dir(self) -> Path:
+        """The test's directory while it runs."""
+        return self._scope.dir
+
+    def where(self, kind: str) -> Location:
+        """The winning location, with the rule that chose it and those that it outranked."""
+        __tracebackhide__ = True
+        if (location := self._scope.site().where(kind)) is None:
+            raise NotFound(self._scope.explain_absence(kind))
+        return location
+
+    def run(
+        self,
+        argv: Sequence[StrPath],
+        env: Mapping[str, object] | None = None,
+        timeout: float | None = None,
+        *,
+        profile: bool | None = None,
+    ) -> subprocess.CompletedProcess[str]:
+        """Run a program with this test's settings. Whatever it leaves running ends with it.
+
+        In a profiled test it runs under msprof where that is installed; `profile` insists or declines.
+        """
+        __tracebackhide__ = True
+        if isinstance(argv, str | bytes | os.PathLike) or not argv:
+            raise SettingError(f"run() takes a list such as ['./app', '--flag'], not {argv!r}. There is no shell.")
+        return self._scope.run([os.fspath(part) for part in argv], env or {}, timeout, profile)
+
+    def assert_artifacts(self, *kinds: str, rule: str | None = None, match: str | None = None) -> None:
+        """Each kind has a whole artifact, new since the test began, in its winning location."""
+        __tracebackhide__ = True
+        self._scope.require(kinds, rule=rule, match=match)
+
+    def assert_no_artifacts(self, *kinds: str) -> None:
+        __tracebackhide__ = True
+        self._scope.require(kinds, min=0, max=0)
+
+    def assert_no_faults(self) -> None:
+        """The logs of this test report no failure that the plugin recognises."""
+        __tracebackhide__ = True
+        if text := self._scope.describe_fault():
+            raise AssertionError(f"expected no fault, but the runtime reported one\n{text}")
+
+    @property
+    def cause(self) -> Cause | None:
+        """What the logs of this test report so far."""
+        diagnosis = self._scope.diagnose()
+        return diagnosis.cause if diagnosis else None
+
+    @contextmanager
+    def profile(self, **options: object) -> Iterator[Profiles]:
+        """Profile the block. The result can be read after it; an incomplete profile fails the test."""
+        __tracebackhide__ = True
+        from pytest_npudebug.ascend.profile import Profiles
+
+        with self._scope.profiling.block(options) as directory:
+            profiles = Profiles(directory)
+            yield profiles
+        profiles.assert_complete()
+
+    @cached_property
+    def acl_json(self) -> Path:
+        """An acl.json that profiles into this test's directory, for a program to pass to `aclInit`."""
+        __tracebackhide__ = True
+        from pytest_npudebug.ascend.profilers import write_acl_json
+
+        profiling = self._scope.profiling
+        write_acl_json(self.dir / "acl.json", profiling.for_programs(), profiling.options())
+        return self.dir / "acl.json"
+
+    def view(self, backend: str) -> object:
+        """The readers of a backend from another package."""
+        return self._scope.view(backend)
+
+    @cached_property
+    def ascend(self) -> AscendView:
+        return cast("AscendView", self.view("ascend"))
+
+    @cached_property
+    def gaudi(self) -> GaudiView:
+        return cast("GaudiView", self.view("gaudi"))
+
+
+def recipe_cache(scope: Scope) -> RecipeCache:
+    from pytest_npudebug.gaudi.backend import cache_for
+    from pytest_npudebug.gaudi.cache import RecipeCache
+
+    config = cache_for(scope.request(), scope.settings.recipe_cache or "shared")
+    cache = RecipeCache(config.path, size_mb=config.size_mb)
+    cache.since = scope.run_started
+    return cache

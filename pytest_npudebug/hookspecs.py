@@ -1,0 +1,19 @@
+"""Hooks that a conftest can implement."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from pytest_npudebug.core.settings import Settings
+    from pytest_npudebug.report.record import Record
+
+
+def pytest_npu_settings(item: pytest.Item, settings: Settings) -> None:
+    """Called before each test that the plugin attends. Change `settings` in place."""
+
+
+def pytest_npu_evidence(item: pytest.Item, record: Record) -> None:
+    """Called after each attempt's teardown, once its files have been kept or deleted."""
