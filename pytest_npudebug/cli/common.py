@@ -1,0 +1,33 @@
+"""What the commands share."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pytest_npudebug.core.errors import NotFound
+
+FINE, FAILED, WRONG_USE = 0, 1, 2
+
+
+class Answer(NamedTuple):
+    data: dict[str, Any]
+    lines: list[str]
+    status: int = FINE
+
+
+def existing(path: Path) -> Path:
+    """The path, made absolute."""
+    if not os.path.exists(path):
+        raise NotFound(f"{path} does not exist")
+    if not os.access(path, os.R_OK):
+        raise NotFound(f"{path} cannot be read: permission denied")
+    return Path(os.path.abspath(path))
+
+
+def find_run(path: Path) -> Path | None:
+    """The run at this path, or the newest one in it."""
+    from pytest_npudebug.report import manifest
+
+    return path if manifest.is_run(path) else next(reversed(manifest.runs_in(path)), None)

@@ -1,0 +1,117 @@
+"""`npudebug diff`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pytest_npudebug.ascend.graph import Graph, Graphs, differences
+from pytest_npudebug.ascend.profile import Profiles, summarize
+from pytest_npudebug.cli.common import FAILED, FINE, Answer, existing, find_run
+from pytest_npudebug.core.errors import FormatError, NotFound
+from pytest_npudebug.core.text import listing
+from pytest_npudebug.report.manifest import Manifest
+
+_UNITS = {"graph": "nodes", "profile": "us"}
+
+
+@dataclass
+class Side:
+    """A graph or a profile, as far as it is compared. `total` is nodes, or microseconds."""
+
+    total: float
+    counts: Mapping[str, int]
+    times: Mapping[str, float] = field(default_factory=dict)
+
+
+#: By kind, and by what tells several of a kind apart.
+Sides = dict[tuple[str, str], Side]
+
+
+def _of_graphs(graphs: list[Graph], prefix: str = "") -> Sides:
+    """The graphs of one phase are added up: ids and pids mean nothing across runs."""
+    phases: dict[str, Counter[str]] = {}
+    for graph in graphs:
+        phases.setdefault(graph.phase or "", Counter()).update(graph.op_types)
+    return {("graph", f"{prefix}{phase}"): Side(counts.total(), counts) for phase, counts in phases.items()}
+
+
+def _of_run(run: Path) -> Sides:
+    sides: Sides = {}
+    for record in Manifest.read(run).last_attempts:
+        if (profile := record.profile) and profile.state == "complete" and profile.device_time_us is not None:
+            sides["profile", record.nodeid] = Side(profile.device_time_us, profile.op_types, profile.op_times_us)
+        if record.path:
+            sides |= _of_graphs(list(Graphs(record.path)), f"{record.nodeid} ")
+    return sides
+
+
+def _read(path: Path) -> Sides:
+    if run := find_run(path):
+        return _of_run(run)
+    sides = _of_graphs(list(Graphs(path)))
+    if profiles := list(Profiles(path)):
+        for profile in profiles:
+            if profile.problem:
+                raise FormatError(f"{profile.path} {profile.problem}")
+        counts, times = Counter[str](), Counter[str]()
+        for summary in (summarize(profile.path) for profile in profiles):
+            counts.update(summary["op_types"])
+            times.update(summary["op_times_us"])
+        sides["profile", ""] = Side(sum(profile.device_time_us for profile in profiles), counts, times)
+    if not sides:
+        raise NotFound(f"{path} is no graph, profile or run, and holds none")
+    return sides
+
+
+def _compare(kind: str, name: str, a: Side, b: Side, threshold: float | None) -> dict[str, Any]:
+    growth = (b.total - a.total) / a.total * 100 if a.total else None
+    worse = threshold is not None and (b.total > 0 if growth is None else round(growth, 6) > threshold)
+    counts = differences(a.counts, b.counts)
+    times = {op: [a.times.get(op, 0), b.times.get(op, 0)] for op in {**a.times, **b.times}}
+    return {
+        "kind": kind,
+        "name": name,
+        "a": round(a.total, 3),
+        "b": round(b.total, 3),
+        "change_percent": None if growth is None else round(growth, 2),
+        "regression": worse,
+        "op_types": {op: list(pair) for op, pair in counts.items()},
+        "op_times_us": dict(
+            sorted(((op, t) for op, t in times.items() if t[0] != t[1]), key=lambda item: -abs(item[1][1] - item[1][0]))
+        ),
+    }
+
+
+def _lines(found: dict[str, Any]) -> Iterator[str]:
+    change = "" if found["change_percent"] is None else f" ({found['change_percent']:+g}%)"
+    title = f"{found['kind']} {found['name']}".strip()
+    change += ", a regression" if found["regression"] else ""
+    yield f"{title}: {found['a']:g} -> {found['b']:g} {_UNITS[found['kind']]}{change}"
+    yield from (f"  {'+' if b > a else '-'} {op}: {a} -> {b}" for op, (a, b) in found["op_types"].items())
+    yield from (f"    {op}: {a:.1f} -> {b:.1f} us" for op, (a, b) in list(found["op_times_us"].items())[:10])
+    if not found["op_types"]:
+        yield "  the same operator types and counts"
+
+
+def diff(arguments: Namespace) -> Answer:
+    paths = existing(arguments.a), existing(arguments.b)
+    a, b = map(_read, paths)
+    if all(path.is_file() for path in paths):  # Two phases of one graph have different names.
+        a, b = ({(kind, ""): side for (kind, _), side in sides.items()} for sides in (a, b))
+    found = [_compare(*key, a[key], b[key], arguments.threshold) for key in a if key in b]
+    only_a, only_b = ([" ".join(key).strip() for key in one if key not in other] for one, other in ((a, b), (b, a)))
+    if not found:
+        raise NotFound(
+            f"nothing to compare: A has {listing(only_a) or 'no graph or profile'}; B {listing(only_b) or 'none'}"
+        )
+    lines = [line for each in found for line in _lines(each)]
+    lines += [f"only in {side}: {listing(names)}" for side, names in (("A", only_a), ("B", only_b)) if names]
+    ok = not any(each["regression"] for each in found)
+    return Answer(
+        {"ok": ok, "differences": found, "only_in_a": only_a, "only_in_b": only_b}, lines, FINE if ok else FAILED
+    )

@@ -1,0 +1,43 @@
+"""`npudebug where` and `npudebug doctor`."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from pytest_npudebug.cli.common import FAILED, FINE, Answer
+from pytest_npudebug.core.artifacts import kind_named
+from pytest_npudebug.core.backend import Backends
+from pytest_npudebug.core.ladder import DEFAULT
+from pytest_npudebug.core.site import Site
+
+
+def where(arguments: Namespace) -> Answer:
+    site = Site(Backends().kinds, os.environ, Path.cwd())
+    data: dict[str, Any] = {}
+    lines = []
+    for name in site.kinds if arguments.kind is None else [kind_named(site.kinds, arguments.kind).name]:
+        location, target = site.where(name), site.target(name)
+        data[name] = {
+            "dir": target.dir,
+            "rule": target.rule or DEFAULT,
+            "enabled": bool(location and location.enabled),
+            "outranked": [
+                {"dir": str(place.dir), "rule": place.rule} for place in (location.outranked if location else ())
+            ],
+            "notes": list(target.notes),
+        }
+        lines.append(f"{name:<15} {target.dir or 'nowhere'}{'' if data[name]['enabled'] else '  (off)'}")
+        lines += [f"{'':<17} {text}" for text in ([target.why] if location else []) + list(target.notes)]
+    return Answer(data, lines)
+
+
+def doctor(arguments: Namespace) -> Answer:
+    problems = sorted(
+        Backends().problems(os.environ, Path.cwd()), key=lambda problem: (problem.severity, problem.variable)
+    )
+    lines = [f"{problem.severity}: {problem.message}" for problem in problems] or ["no problems found"]
+    return Answer({"problems": [asdict(problem) for problem in problems]}, lines, FAILED if problems else FINE)

@@ -1,0 +1,155 @@
+"""`npudebug selfcheck`: run a tiny workload under several environments, and see whether the files go where we say."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from argparse import Namespace
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from pytest_npudebug.cli.common import FAILED, FINE, Answer
+from pytest_npudebug.core.backend import Backends
+from pytest_npudebug.core.errors import NotFound
+from pytest_npudebug.core.expect import Expectation
+from pytest_npudebug.core.site import Site
+
+_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class Workload:
+    package: str
+    load: str
+    work: str
+
+
+@dataclass(frozen=True)
+class Probe:
+    """`{dir}` in a value is the probe's directory. `script` says what runs, around the workload's two parts."""
+
+    claim: str
+    env: dict[str, str]
+    kinds: tuple[str, ...]
+    script: str = "{load}\n{work}"
+
+
+_REAL = {
+    "ascend": Workload(
+        "torch_npu",
+        "import torch, torch_npu",
+        "torch.npu.set_compile_mode(jit_compile=True); x = torch.ones(8, 8).npu(); (x * x + x).cpu()",
+    ),
+    "gaudi": Workload(
+        "habana_frameworks",
+        "import torch, habana_frameworks.torch.core as core",
+        "x = torch.ones(8, 8).to('hpu'); y = x * x + x; core.mark_step(); y.cpu()",
+    ),
+}
+_SIMULATED = {
+    "ascend": Workload("pytest_npudebug", "from pytest_npudebug.sim import ascend", "ascend.run_graph('Mul', 'Add')"),
+    "gaudi": Workload("pytest_npudebug", "from pytest_npudebug.sim import gaudi", "gaudi.run_graph('mul', 'add')"),
+}
+_LOGS = {"ASCEND_PROCESS_LOG_PATH": "{dir}/log"}
+_GRAPHS = {"DUMP_GE_GRAPH": "2", "DUMP_GRAPH_LEVEL": "3"}
+_WORK = {"ASCEND_WORK_PATH": "{dir}/work", "ASCEND_CACHE_PATH": "{dir}/cache"}
+_HABANA = {"HABANA_LOGS": "{dir}/logs", "LOG_LEVEL_ALL": "2", "PT_HPU_LAZY_MODE": "1"}
+_PROFILED = """{load}
+import os, pathlib
+from pytest_npudebug.ascend.profilers import TorchNpuProfiler
+with TorchNpuProfiler().record(pathlib.Path(os.environ["NPUDEBUG_PROFILE_DIR"]), dict()):
+    {work}"""
+
+
+def _moved_late(name: str) -> str:
+    return f"{{load}}\nimport os; os.environ[{name!r}] = os.path.abspath('late')\n{{work}}"
+
+
+_PROBES = {
+    "ascend": (
+        Probe(
+            "NPU_COLLECT_PATH outranks the work and cache paths",
+            {"NPU_COLLECT_PATH": "{dir}/collect", **_LOGS, **_WORK, **_GRAPHS},
+            ("plog", "kernel", "graph"),
+        ),
+        Probe("without it, the work and cache paths decide", {**_WORK, **_GRAPHS}, ("plog", "kernel", "graph")),
+        Probe(
+            "DUMP_GRAPH_PATH takes graphs, and $HOME/atc_data kernels",
+            {"DUMP_GRAPH_PATH": "{dir}/graphs", **_LOGS, **_GRAPHS},
+            ("kernel", "graph"),
+        ),
+        Probe("the log directory is read once, at import", _LOGS, ("plog",), _moved_late("ASCEND_PROCESS_LOG_PATH")),
+        Probe(
+            "the profiler leaves a complete profile",
+            {"NPUDEBUG_PROFILE_DIR": "{dir}/profile", **_LOGS},
+            ("profile",),
+            _PROFILED,
+        ),
+    ),
+    "gaudi": (
+        Probe(
+            "logs and metrics follow their variables",
+            {"PT_HPU_METRICS_FILE": "{dir}/metrics/m.json", **_HABANA},
+            ("habana_log", "metrics"),
+        ),
+        Probe(
+            "recipes and graphs go where they should",
+            {"PT_HPU_RECIPE_CACHE_CONFIG": "{dir}/recipes,false,1024", "GRAPH_VISUALIZATION": "true", **_HABANA},
+            ("recipe", "habana_graph"),
+        ),
+        Probe(
+            "the metrics file is read once, at import",
+            {"PT_HPU_METRICS_FILE": "{dir}/metrics/m.json", **_HABANA},
+            ("metrics",),
+            _moved_late("PT_HPU_METRICS_FILE"),
+        ),
+    ),
+}
+
+
+def _differences(backends: Backends, probe: Probe, workload: Workload) -> list[str]:
+    with tempfile.TemporaryDirectory(prefix="npu-") as name:
+        cards = {variable for backend in backends for variable in backend.card_variables}
+        env = {key: value for key, value in os.environ.items() if key not in backends.variables or key in cards}
+        env.setdefault("PYTHONUSERBASE", os.path.expanduser("~/.local"))
+        env |= {"HOME": name, **{key: value.format(dir=name) for key, value in probe.env.items()}}
+        for key, value in probe.env.items():
+            if backends.variables[key].type.path == "directory":
+                os.makedirs(value.format(dir=name), 0o750, exist_ok=True)
+        argv, since = [sys.executable, "-c", probe.script.format(**vars(workload))], time.time() - 1
+        try:
+            result = subprocess.run(
+                argv, env=env, cwd=name, capture_output=True, text=True, errors="replace", timeout=_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            return [f"the workload did not end within {_SECONDS} s"]
+        if result.returncode:
+            return [f"the workload exited with status {result.returncode}: {result.stderr.strip()[-600:]}"]
+        site = Site(backends.kinds, env, Path(name), since=since, owned=[Path(name)])
+        return [miss for kind in probe.kinds if (miss := site.verdict(Expectation(kind)))]
+
+
+def selfcheck(arguments: Namespace) -> Answer:
+    backends = Backends()
+    workloads = {
+        name: each for name, each in (_SIMULATED if arguments.simulate else _REAL).items() if find_spec(each.package)
+    }
+    if not workloads:
+        raise NotFound(
+            "neither torch_npu nor habana_frameworks is installed here. --simulate shows what the check does."
+        )
+    checks = [
+        {"backend": name, "claim": probe.claim, "differences": _differences(backends, probe, workload)}
+        for name, workload in workloads.items()
+        for probe in _PROBES[name]
+    ]
+    lines = ["simulated: this shows the check, and proves nothing about a card"] if arguments.simulate else []
+    for each in checks:
+        lines.append(f"{'DIFFERS' if each['differences'] else 'holds':<8}{each['backend']}: {each['claim']}")
+        lines += [f"        {line}" for text in each["differences"] for line in text.splitlines()]
+    ok = not any(each["differences"] for each in checks)
+    return Answer({"ok": ok, "simulated": arguments.simulate, "checks": checks}, lines, FINE if ok else FAILED)
