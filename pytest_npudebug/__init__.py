@@ -3,7 +3,10 @@
 pytest imports this at every start, so each name is loaded only when it is used.
 """
 
+import sys
+from collections.abc import Sequence
 from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -49,6 +52,20 @@ _HOMES = {
     "Record": "report.record",
     "Settings": "core.settings",
 }
+
+
+class _Unrewritten:
+    """pytest rewrites the asserts of every module of an installed plugin. Where it cannot cache the result, as in
+    most containers, that would compile this whole package again in the interpreter of each marked test.
+    """
+
+    @staticmethod
+    def find_spec(name: str, path: "Sequence[str] | None", target: object = None) -> "ModuleSpec | None":
+        return PathFinder.find_spec(name, path) if name.startswith(f"{__name__}.") else None
+
+
+if type(__spec__.loader).__name__ == "AssertionRewritingHook":
+    sys.meta_path.insert(0, _Unrewritten)
 
 if not TYPE_CHECKING:
 

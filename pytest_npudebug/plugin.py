@@ -92,7 +92,7 @@ def _begin(config: pytest.Config) -> None:
 def _activate(config: pytest.Config, options: Any) -> None:
     start = config.stash[_START]
     if child := config.stash.get(_CHILD, None):
-        child.apply_settings()
+        child.before_conftests()
     start["configured"] = dict(os.environ)
     if not (child and child.job["test"]):
         for key in (f"npu_{name}" for name, _, _ in OPTIONS):

@@ -6,7 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
@@ -109,12 +109,6 @@ def _check(path: Path) -> None:
         raise FormatError(f"{path}: is empty or cut short")
 
 
-@lru_cache(maxsize=1024)
-def _problem(path: Path, size: int, modified: float) -> str | None:
-    """Every query looks afresh, and should not read every unchanged file again for that."""
-    return problem_of(_check, path)
-
-
 def summarize(path: Path) -> dict[str, Any]:
     graph = Graph(path)
     facts = {name: getattr(graph, name) for name in ("format", "phase", "graph_id", "device")}
@@ -131,7 +125,7 @@ class Graphs(Reader[Graph]):
     def find(root: Path, depth: int, since: float) -> Iterator[Artifact]:
         renamed = os.path.isfile(root) and re.match(rb"\W*(graph \{|ir_version:)", files.read_ends(root, 64)[0])
         for path in files.walk(root, depth, since, bool if renamed else _NAME.fullmatch):
-            problem = _problem(path, files.size_of(path), files.modified(path))
+            problem = problem_of(_check, path)
             yield Artifact((path,), problem, tuple(filter(None, [Graph(path).phase])))
 
     def __iter__(self) -> Iterator[Graph]:

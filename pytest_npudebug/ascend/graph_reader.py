@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -175,15 +178,25 @@ _TYPES = re.compile(rb'\n    type: "([^"\\\n]*)"\n')
 _ONNX_TYPES = re.compile(rb' op_type: "([^"\\\n]*)"\n')
 _GRAPH_NAMES = re.compile(rb'\n  name: (".*")\n')
 _SUBGRAPH_NAMES = re.compile(rb'\n    subgraph_name: (".+")(?=\n)')
-_TOO_DEEP = b"  " * pbtxt.MAX_DEPTH
-#: A block whose content is not indented further than the block itself, so that indentation is no measure of depth.
-_UNINDENTED = re.compile(rb"\n( *)\w+ \{\n(?!\1  |\1\})")
+_NOT_STEPS = bytes(set(range(256)) - {1, 255})
 
 
 def count_types(path: Path) -> Counter[str]:
     """Operator types with their counts, subgraphs included."""
+    return _count_types(path, files.size_of(path), files.modified(path)).copy()
+
+
+@lru_cache(maxsize=1024)
+def _count_types(path: Path, size: int, modified: float) -> Counter[str]:
+    """Every query of a reader checks that its files are whole, and should not read unchanged ones again for that."""
     counts = _count_printed(path)
     return Counter(node.type for node in read_nodes(path)) if counts is None else counts
+
+
+def _depths(block: bytes, start: int) -> list[int]:
+    """The nesting after each line that opens or closes a block. A line with a string ends in a quote instead."""
+    steps = block.replace(b" {\n", b"  \x01").replace(b"}\n", b" \xff").translate(None, _NOT_STEPS)
+    return list(accumulate(array("b", steps), initial=start))
 
 
 def _count_printed(path: Path) -> Counter[str] | None:
@@ -192,24 +205,22 @@ def _count_printed(path: Path) -> Counter[str] | None:
     None if the counts do not add up, which leaves the file, and the error message, to the full reader.
     """
     types = Counter[bytes]()
-    graphs, referenced = set(), set()
-    opened = closed = nodes = 0
-    block = b""
+    graphs, referenced = set[bytes](), set[bytes]()
+    depths, nodes, block = [0], 0, b""
     with files.open_regular(path) as file:
         onnx = file.read(10) == b"ir_version"
         file.seek(0)
         for _, block in files.blocks(file):
             block = b"\n" + block
-            opened += block.count(b" {\n")
-            closed += block.count(b"}\n")
+            depths = _depths(block, depths[-1])
+            if min(depths) < 0 or max(depths) > pbtxt.MAX_DEPTH:
+                return None
             nodes += block.count(b"node {" if onnx else b"op {")
             types.update((_ONNX_TYPES if onnx else _TYPES).findall(block))
             if not onnx:
                 graphs.update(_GRAPH_NAMES.findall(block))
-                referenced.update(_SUBGRAPH_NAMES.findall(block))
-            if _TOO_DEEP in block or _UNINDENTED.search(block):
-                return None
-    if not (opened == closed and 0 < nodes == types.total() and block.endswith(b"\n}\n") and referenced <= graphs):
+                referenced.update(_SUBGRAPH_NAMES.findall(block) if b"subgraph_name" in block else ())
+    if depths[-1] or not (0 < nodes == types.total() and block.endswith(b"\n}\n") and referenced <= graphs):
         return None
     counts = Counter[str]()
     for name, number in types.items():

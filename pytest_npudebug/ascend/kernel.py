@@ -25,10 +25,6 @@ FUSED_COMMUNICATION = (
     "AlltoAllAllGatherBatchMatMul",
     "BatchMatMulReduceScatterAlltoAll",
 )
-ABSENT = (
-    "Only online compilation leaves kernel files: aclnn calls and cache hits do not, and neither do "
-    "the fused communication operators. Make the test compile a graph or a JIT operator."
-)
 _NOT_KERNELS = ("_pre.json", "_loc.json", "_host.o", "_random_buff.o")
 _MAX_DESCRIPTOR = 16 * files.MIB
 

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
-from pytest_npudebug.ascend import dump, graph, kernel, locations, plog, profile
+from functools import partial
+
+from pytest_npudebug.ascend import locations, plog
 from pytest_npudebug.core.artifacts import Kind
+from pytest_npudebug.core.lazy import deferred
+
+# A run loads this table, but needs few of its readers.
+_reader = partial(deferred, __package__)
 
 KINDS = (
     Kind(
@@ -18,8 +24,8 @@ KINDS = (
     Kind(
         "exception_dump",
         locations.EXCEPTION_DUMP,
-        dump.ExceptionDumps.find,
-        dump.summarize,
+        _reader("dump:ExceptionDumps.find"),
+        _reader("dump:summarize"),
         worth=60,
         movable=True,
         on_fault=True,
@@ -29,17 +35,18 @@ KINDS = (
     Kind(
         "kernel",
         locations.KERNEL,
-        kernel.Kernels.find,
-        kernel.summarize,
+        _reader("kernel:Kernels.find"),
+        _reader("kernel:summarize"),
         worth=40,
-        pending=kernel.pending,
-        absent=kernel.ABSENT,
+        pending=_reader("kernel:pending"),
+        absent="Only online compilation leaves kernel files: aclnn calls and cache hits do not, and neither do "
+        "the fused communication operators. Make the test compile a graph or a JIT operator.",
     ),
     Kind(
         "graph",
         locations.GRAPH,
-        graph.Graphs.find,
-        graph.summarize,
+        _reader("graph:Graphs.find"),
+        _reader("graph:summarize"),
         worth=30,
         movable=True,
         absent="No graph reached the phases asked for. Single-operator (aclnn) calls build none.",
@@ -47,8 +54,8 @@ KINDS = (
     Kind(
         "profile",
         locations.PROFILE,
-        profile.Profiles.find,
-        profile.summarize,
+        _reader("profile:Profiles.find"),
+        _reader("profile:summarize"),
         worth=20,
         all_or_nothing=True,
         always_kept=True,

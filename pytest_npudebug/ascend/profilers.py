@@ -18,7 +18,7 @@ from typing import Any
 from pytest_npudebug.ascend import locations, profile_options
 from pytest_npudebug.ascend.acl import AclConfig
 from pytest_npudebug.ascend.profile import Profiles
-from pytest_npudebug.core.errors import NpuDebugWarning, SettingError
+from pytest_npudebug.core.errors import SettingError
 from pytest_npudebug.core.files import ANY_DEPTH
 from pytest_npudebug.core.variables import Env
 
@@ -44,11 +44,8 @@ class TorchNpuProfiler:
         return None
 
     @contextmanager
-    def record(self, directory: Path, options: Mapping[str, Any]) -> Iterator[None]:
+    def record(self, directory: Path, options: Mapping[str, Any]) -> Iterator[list[str]]:
         api = sys.modules[SIMULATOR].profiler if SIMULATOR in sys.modules else import_module("torch_npu").profiler
-        if unused := [name for name in options if name in profile_options.ACL_KEYS and name not in _SHARED]:
-            message = f"torch_npu's profiler has no {', '.join(unused)}; only acl.json and msprof get these options"
-            warnings.warn(message, NpuDebugWarning, stacklevel=1)
         start_method = multiprocessing.get_start_method(allow_none=True)
         with _vendor_call():
             # The destination is process-global and set here, so the handler is made right before the start.
@@ -64,7 +61,7 @@ class TorchNpuProfiler:
             )
             profiler.start()
         try:
-            yield
+            yield [name for name in options if name in profile_options.ACL_KEYS and name not in _SHARED]
         finally:
             try:
                 with _vendor_call():

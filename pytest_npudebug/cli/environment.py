@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -40,4 +39,4 @@ def doctor(arguments: Namespace) -> Answer:
         Backends().problems(os.environ, Path.cwd()), key=lambda problem: (problem.severity, problem.variable)
     )
     lines = [f"{problem.severity}: {problem.message}" for problem in problems] or ["no problems found"]
-    return Answer({"problems": [asdict(problem) for problem in problems]}, lines, FAILED if problems else FINE)
+    return Answer({"problems": [problem._asdict() for problem in problems]}, lines, FAILED if problems else FINE)

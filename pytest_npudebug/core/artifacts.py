@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeAlias, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 from pytest_npudebug.core.errors import FormatError
 from pytest_npudebug.core.files import ANY_DEPTH, StrPath
@@ -19,8 +18,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Artifact:
+class Artifact(NamedTuple):
     """One log, dump, kernel, graph or profile. It counts only when `problem` is None."""
 
     files: tuple[Path, ...]
@@ -37,8 +35,7 @@ class Artifact:
 Finder: TypeAlias = Callable[[Path, int, float], Iterable[Artifact]]
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(NamedTuple):
     name: str
     ladder: Ladder
     find: Finder

@@ -44,8 +44,8 @@ class Profiler(Protocol):
     def unavailable(self, env: Env, options: Mapping[str, object]) -> str | None:
         """Why it cannot run in this process; None if it can."""
 
-    def record(self, directory: Path, options: Mapping[str, object]) -> AbstractContextManager[object]:
-        """Profile the block into the directory."""
+    def record(self, directory: Path, options: Mapping[str, object]) -> AbstractContextManager[Sequence[str]]:
+        """Profile the block into the directory. The context's value is the options that it cannot obey."""
 
 
 class Backend(Protocol):

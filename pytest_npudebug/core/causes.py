@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 Category: TypeAlias = Literal[
     "kernel_fault",
@@ -28,8 +28,7 @@ class Role(enum.Enum):
     NOISE = "an error that no rule knows"
 
 
-@dataclass(frozen=True)
-class Meaning:
+class Meaning(NamedTuple):
     """What a kind of line or an error code stands for. `summary` may name a finding's fields in braces."""
 
     category: Category

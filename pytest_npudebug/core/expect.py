@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from pytest_npudebug.core.artifacts import Kind
 from pytest_npudebug.core.ladder import DEFAULT
 from pytest_npudebug.core.text import listing, unknown
 
 
-@dataclass(frozen=True)
-class Expectation:
+class Expectation(NamedTuple):
     kind: str
     rule: str | None = None
     match: str | None = None
@@ -26,8 +26,7 @@ class Expectation:
         return self.tests is None or _glob(nodeid, self.tests)
 
 
-@dataclass(frozen=True)
-class Sighting:
+class Sighting(NamedTuple):
     """An artifact and the location that it was seen in."""
 
     kind: str

@@ -19,6 +19,8 @@ StrPath: TypeAlias = "str | os.PathLike[str]"
 MIB = 1 << 20
 MAX_LINE = MIB
 ANY_DEPTH = 64
+#: Just under the size from which malloc maps, and the kernel clears, new pages for every block.
+_BLOCK = 120 * 1024
 #: Beyond these the vendors lose logs, reject their cache or delete the wrong directory.
 SAFE_PATH = re.compile(r"/[A-Za-z0-9._/-]{0,139}")
 #: The simulator leaves a file of this name beside its logs.
@@ -126,7 +128,7 @@ def lines(file: BinaryIO) -> Iterator[bytes]:
 def blocks(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
     """Large pieces that end at a line's end, with their offsets. A line is cut at about `MAX_LINE`."""
     offset = file.tell()
-    while block := file.read(MIB // 4):
+    while block := file.read(_BLOCK):
         if not block.endswith(b"\n"):
             block += next(lines(file), b"")
         yield offset, block

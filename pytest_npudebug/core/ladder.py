@@ -49,8 +49,7 @@ class Flaw(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True)
-class Rung:
+class Rung(NamedTuple):
     """A location that a variable names."""
 
     variable: str
@@ -87,8 +86,7 @@ class Rung:
         return Place(base / self.subdir, self.variable, self.label, self.depth, self.at_exit), flaw
 
 
-@dataclass(frozen=True)
-class Default:
+class Default(NamedTuple):
     """The location when no variable decides."""
 
     base: Base
@@ -135,8 +133,7 @@ class Location(Place):
         return f"{self.rule} outranks {losers}" if losers else self.rule
 
 
-@dataclass(frozen=True)
-class Ladder:
+class Ladder(NamedTuple):
     rungs: tuple[Rung, ...]
     default: Default | None
     #: Why nothing will be written at all, given the environment and the winning place; else None.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from pytest_npudebug.core import files
 from pytest_npudebug.core.artifacts import Artifact, Reader, problem_of
@@ -34,8 +34,7 @@ class LogRecord:
     line: int = 0
 
 
-@dataclass(frozen=True)
-class LogFormat:
+class LogFormat(NamedTuple):
     #: The folder of a test's directory that holds these logs.
     folder: str
     #: Matches the name of a log file. A group named `pid` is the process that writes it.

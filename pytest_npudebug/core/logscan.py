@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -23,18 +24,30 @@ _DAY = 86400
 _DIGITS = b"0123456789"
 
 
+_memmem = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p, ctypes.c_size_t)(
+    ("memmem", ctypes.CDLL(None))
+)
+
+
+def _find(block: bytes, needle: bytes, start: int = 0) -> int:
+    """Like `bytes.find`, which takes four times as long as the C library."""
+    address = ctypes.cast(ctypes.c_char_p(block), ctypes.c_void_p).value or 0
+    found: int | None = _memmem(address + start, len(block) - start, needle, len(needle))
+    return found - address if found else -1
+
+
 def _alarmed(path: Path, alarms: Sequence[bytes]) -> Iterator[tuple[int, bytes]]:
     """Lines that hold one of `alarms`, with their offsets. A search on bytes keeps this close to grep."""
     with files.open_regular(path) as file:
         for offset, block in files.blocks(file):
             hits = {}
             for alarm in alarms:
-                at = block.find(alarm)
+                at = _find(block, alarm)
                 while at >= 0:
                     begin = block.rfind(b"\n", 0, at) + 1
                     end = block.find(b"\n", at) % (len(block) + 1)
                     hits[begin] = block[begin : min(end, begin + LOOK_AT)]
-                    at = block.find(alarm, end)
+                    at = end + 1 if block.startswith(alarm, end + 1) else _find(block, alarm, end)
             for begin in sorted(hits):
                 yield offset + begin, hits[begin]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pytest_npudebug.core.causes import Finding, Meaning, Role
 from pytest_npudebug.core.text import shorten
@@ -14,8 +14,7 @@ UNKNOWN = Meaning(
 )
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """A kind of line. Named groups become the finding's fields. A meaning of None: harmless."""
 
     pattern: str

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_npudebug.core.files import StrPath
 from pytest_npudebug.core.variables import Env
@@ -35,8 +35,7 @@ class Settings:
     extra: dict[str, object] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """All that a backend needs to choose the variables of one process."""
 
     settings: Settings

@@ -5,9 +5,8 @@ from __future__ import annotations
 import enum
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from pytest_npudebug.core.errors import SettingError
 from pytest_npudebug.core.files import why_unusable
@@ -26,15 +25,13 @@ class Read(enum.Enum):
     EVERY_USE = "every use"
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(NamedTuple):
     variable: str
     severity: Literal["error", "warning"]
     message: str
 
 
-@dataclass(frozen=True)
-class Type:
+class Type(NamedTuple):
     """A set of values. `reject` says what is wrong with a text, or returns None."""
 
     label: str
@@ -44,8 +41,7 @@ class Type:
     path: Literal["directory", "file", None] = None
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(NamedTuple):
     name: str
     type: Type
     default: str

@@ -5,6 +5,7 @@ It loads for every marked test, so the rest of the engine is imported only if th
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import sys
@@ -65,8 +66,12 @@ class Child:
             with open(self._reports, "wb", closefd=False) as file:
                 file.write(json.dumps({"event": event, **fields}, default=str, skipkeys=True).encode() + b"\n")
 
-    def apply_settings(self) -> None:
-        """Once more, since pytest-env has run again and may have overwritten them."""
+    def before_conftests(self) -> None:
+        """Sets the test's variables once more, since pytest-env has run again and may have overwritten them."""
+        # The collector was off while pytest loaded, and need not search those modules ever after. This pays for the
+        # warden. Nothing of the user's has been imported yet.
+        gc.freeze()
+        gc.enable()
         environ.put(self.job["changes"])
         if self.job["cwd"]:
             os.chdir(self.job["cwd"])
@@ -139,7 +144,6 @@ class Child:
 
     @pytest.hookimpl(specname="pytest_runtest_setup")
     def pytest_runtest_setup_after_skips(self, item: pytest.Item) -> None:
-        __tracebackhide__ = True
         if not (test := self.job["test"]):
             return
         found = {name: os.environ.get(name) for name in self.job["changes"]}

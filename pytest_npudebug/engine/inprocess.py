@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -235,7 +234,7 @@ class InProcessRunner(Runner):
     def _as_kept(self, seen: Sighting) -> Sighting:
         """A file of the process is listed under the name that it will have once staging has been cleared."""
         staging, kept = str(self.process.watcher.staging), str(self.context.run.own / LIVE)
-        return replace(seen, paths=tuple(path.replace(staging, kept, 1) for path in seen.paths))
+        return seen._replace(paths=tuple(path.replace(staging, kept, 1) for path in seen.paths))
 
     def release(self) -> None:
         if self._watchdog:

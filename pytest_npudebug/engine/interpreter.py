@@ -26,7 +26,7 @@ from pytest_npudebug.engine.supervised import Supervised, describe_exit
 
 #: Like `python -m pytest`, but with the parent's `sys.path` in place of the working directory.
 _BOOT = (
-    "import os, sys; sys.path[:1] = [p for p in os.environ.pop('NPUDEBUG_PATH').split(os.pathsep) "
+    "import gc, os, sys; gc.disable(); sys.path[:1] = [p for p in os.environ.pop('NPUDEBUG_PATH').split(os.pathsep) "
     "if p not in sys.path[1:]]; import pytest; sys.argv[0] = pytest.__file__; sys.exit(pytest.main())"
 )
 #: Start-up does not count against a test's timeout. It gets the same time again, and at least this.

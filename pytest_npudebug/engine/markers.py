@@ -65,7 +65,8 @@ def settings_of(item: pytest.Item, options: Options, backends: Backends, *, coll
         "timeout": options.timeout,
     }
     others = {name: given.pop(name) for name in extra & given.keys()}
-    return Settings(**defaults | given | {"expect": list(given.get("expect", ())), "extra": others})
+    given |= {"expect": list(given.get("expect", ())), "extra": others}
+    return Settings(**defaults | given)
 
 
 def check(settings: Settings, backends: Backends) -> None:

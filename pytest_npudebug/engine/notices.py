@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 import pytest
 
@@ -15,6 +16,20 @@ from pytest_npudebug.core.text import printable
 def record(config: pytest.Config, message: warnings.WarningMessage, nodeid: str = "") -> None:
     arguments = {"warning_message": message, "when": "runtest", "nodeid": nodeid, "location": None}
     config.hook.pytest_warning_recorded.call_historic(kwargs=arguments)
+
+
+class Failure:
+    """Fails a test with a message and no traceback."""
+
+    def __init__(self, text: str) -> None:
+        self.error = pytest.fail.Exception(printable(text), pytrace=False)
+
+    def throw(self) -> NoReturn:
+        # This frame is not hidden, or pytest would add a remark that all of them are.
+        raise self.error from None
+
+    def ended(self, call: pytest.CallInfo[None]) -> bool:
+        return call.excinfo is not None and call.excinfo.value is self.error
 
 
 class Notices:

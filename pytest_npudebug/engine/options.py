@@ -6,9 +6,8 @@ import math
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pytest
 
@@ -20,8 +19,7 @@ _KEEP = ("failed", "all", "none")
 _MAX_CARD = 255
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     #: Whether every test is attended.
     watch: bool
     collect: bool

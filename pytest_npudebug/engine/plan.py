@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_npudebug.core import files, variables
@@ -135,7 +135,7 @@ def _log_set(backends: Backends, request: Request, cwd: Path, label: str, plan: 
             continue
         folder = request.dir / kind.log.folder
         # What switches the logs off does not change where the job would look for them.
-        chosen = replace(kind.ladder, off=lambda env, cwd, place: None).resolve(request.inherited, cwd)
+        chosen = kind.ladder._replace(off=lambda env, cwd, place: None).resolve(request.inherited, cwd)
         if chosen and chosen.enabled and chosen.rule != DEFAULT and request.inherited.get(chosen.rule):
             if files.is_safe(chosen.dir / label):
                 folder = chosen.dir / label

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -69,12 +69,12 @@ class Profiling:
 
         def profiled() -> None:
             __tracebackhide__ = True
+            unused: Sequence[str] = ()
             if not self._taken:
                 with self._noting("start"):
                     options = self.options()
-                    self._call.enter_context(
-                        self._profiler(options).record(rundir.make(self._root() / "call"), options)
-                    )
+                    recording = self._profiler(options).record(rundir.make(self._root() / "call"), options)
+                    unused = self._call.enter_context(recording)
             try:
                 runtest()
             finally:
@@ -82,8 +82,13 @@ class Profiling:
                     self._call.close()
                 with self._noting("export"):
                     self.finish(self._scope.environ)
+                self._mention(() if self._taken else unused)
 
         vars(item)["runtest"] = profiled
+
+    def _mention(self, unused: Sequence[str]) -> None:
+        if unused:
+            self._scope.warn(f"this process's profiler has no {', '.join(unused)}; only programs get these options")
 
     @contextmanager
     def _noting(self, step: str) -> Iterator[None]:
@@ -117,7 +122,8 @@ class Profiling:
         directory = rundir.make(self._take_over() / f"block-{self._blocks}")
         self._in_block = True
         try:
-            with profiler.record(directory, checked):
+            with profiler.record(directory, checked) as unused:
+                self._mention(unused)
                 yield directory
         finally:
             self._in_block = False

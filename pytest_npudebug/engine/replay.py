@@ -15,6 +15,7 @@ import pytest
 
 from pytest_npudebug.engine import notices
 from pytest_npudebug.engine.interpreter import Result
+from pytest_npudebug.engine.notices import Failure
 
 _METHODS = ("setup", "runtest", "teardown")
 
@@ -29,8 +30,8 @@ class Replay:
         self._reports: dict[str, pytest.TestReport] = {}
         self.subtests: list[pytest.TestReport] = []
         #: The exception that only stands for the real report, and the one that tells of a crash.
-        self._echo: BaseException | None = None
-        self._crash: BaseException | None = None
+        self._echo: Failure | None = None
+        self._crash: Failure | None = None
         self._crash_phase: str | None = None
         vars(item).update(zip(_METHODS, (self._setup, self._runtest, self._teardown), strict=True))
 
@@ -78,21 +79,20 @@ class Replay:
         report = self._reports.get(when)
         if self.result.crash and when == self._crash_phase:
             output = "".join(f"\n\n{name}:\n{text.strip()}" for name, text in self.result.output)
-            self._crash = pytest.fail.Exception(f"npudebug: {self.result.crash[1]}{output}", pytrace=False)
-            raise self._crash
+            self._crash = Failure(f"npudebug: {self.result.crash[1]}{output}")
+            self._crash.throw()
         # Plugins that decide by the exception, such as `--only-rerun`, need one. A debugger could do nothing with it.
         if report and report.failed and not self._item.config.getoption("usepdb", False):
             crash = getattr(report.longrepr, "reprcrash", None)
-            self._echo = pytest.fail.Exception(crash.message if crash else report.longreprtext, pytrace=False)
-            raise self._echo
+            self._echo = Failure(crash.message if crash else report.longreprtext)
+            self._echo.throw()
 
     def is_crash(self, call: pytest.CallInfo[None]) -> bool:
-        return call.excinfo is not None and call.excinfo.value is self._crash
+        return self._crash is not None and self._crash.ended(call)
 
     def swap(self, call: pytest.CallInfo[None], own: pytest.TestReport) -> pytest.TestReport:
         """The real report, unless something else went wrong in this process."""
         real = self._reports.get(call.when)
-        error = call.excinfo.value if call.excinfo else None
         if self.is_crash(call):
             own = pytest.TestReport.from_item_and_call(self._item, call)  # xfail does not cover a crash.
         if real is None:
@@ -100,7 +100,7 @@ class Replay:
             own.sections[:0] = earlier[-1].sections if earlier else []
             own.user_properties += earlier[-1].user_properties if earlier else []
             return own
-        if error is None or error is self._echo:
+        if call.excinfo is None or (self._echo and self._echo.ended(call)):
             real.sections += [
                 section for section in own.sections if section not in real.sections and call.when == "teardown"
             ]

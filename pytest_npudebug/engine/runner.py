@@ -16,6 +16,7 @@ from pytest_npudebug.engine import clock
 from pytest_npudebug.engine.attempt import Attempt
 from pytest_npudebug.engine.clerk import Clerk
 from pytest_npudebug.engine.context import Context
+from pytest_npudebug.engine.notices import Failure
 from pytest_npudebug.engine.profiling import is_profiled
 from pytest_npudebug.engine.scope import Scope
 from pytest_npudebug.report import junit, terminal
@@ -72,9 +73,9 @@ class Runner(ABC):
         __tracebackhide__ = True
         if misses := scope.misses(self.expectations):
             self.record.misses = misses
-            pytest.fail("\n".join(misses), pytrace=False)
+            Failure("\n".join(misses)).throw()
         if self.settings.check and (result := self.settings.check(self.context.holder(scope))) is False:
-            pytest.fail(f"npu_collect: check= returned {result}", pytrace=False)
+            Failure(f"npu_collect: check= returned {result}").throw()
 
     def report(self, call: pytest.CallInfo[None], report: pytest.TestReport) -> pytest.TestReport:
         self.note_outcome(report)

@@ -16,6 +16,7 @@ from pytest_npudebug.engine.clerk import Clerk
 from pytest_npudebug.engine.context import Context
 from pytest_npudebug.engine.fleet import Fleet
 from pytest_npudebug.engine.inprocess import InProcessRunner
+from pytest_npudebug.engine.notices import Failure
 from pytest_npudebug.engine.runner import Runner
 from pytest_npudebug.engine.scope import Scope
 from pytest_npudebug.engine.shared import SharedProcess
@@ -40,7 +41,7 @@ class Engine:
         self._manifest: Manifest | None = None
         self._following: pytest.Item | None = None
         self._backstop: float | None = None
-        self._refusal: BaseException | None = None
+        self._refusal: Failure | None = None
         self._greeted = False
         self._remarks: dict[str, None] = {}
         try:
@@ -148,8 +149,8 @@ class Engine:
         try:
             yield
         except NpuDebugError as error:
-            self._refusal = pytest.fail.Exception(printable(f"npu_collect: {error}"), pytrace=False)
-            raise self._refusal from None
+            self._refusal = Failure(f"npu_collect: {error}")
+            self._refusal.throw()
 
     def _attend(self, item: pytest.Item, asks: bool, *, collect: bool = False) -> None:
         __tracebackhide__ = True
@@ -221,7 +222,7 @@ class Engine:
         if outcome.excinfo:
             return
         report = original = outcome.get_result()
-        if call.excinfo and call.excinfo.value is self._refusal:
+        if self._refusal and self._refusal.ended(call):
             report = pytest.TestReport.from_item_and_call(item, call)  # xfail does not cover a bad marker.
         if self._runner:
             report = self._runner.report(call, report)

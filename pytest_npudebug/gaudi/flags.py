@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pytest_npudebug.core.errors import SettingError
 from pytest_npudebug.core.text import suggest
@@ -65,8 +65,7 @@ def log_level(env: Env, component: str) -> int:
     return 5
 
 
-@dataclass(frozen=True)
-class CacheConfig:
+class CacheConfig(NamedTuple):
     """An empty `path` means no disk cache. A `size_mb` of 0 means no limit."""
 
     path: str = ""
@@ -104,7 +103,7 @@ class CacheConfig:
             CONFIG: f"{self.path},{delete},{self.size_mb}",
             OLD_PATH: self.path,
             OLD_DELETE: delete if self.delete else None,
-            OLD_SIZE: None if self.size_mb == CacheConfig.size_mb else str(self.size_mb),
+            OLD_SIZE: None if self.size_mb == CacheConfig().size_mb else str(self.size_mb),
         }
 
 

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from pytest_npudebug.core.artifacts import Kind
-from pytest_npudebug.gaudi import graphs, locations, logs, metrics, recipes
+from pytest_npudebug.core.lazy import deferred
+from pytest_npudebug.gaudi import locations, logs
+
+# A run loads this table, but needs few of its readers.
+_reader = partial(deferred, __package__)
 
 KINDS = (
     Kind(
         "recipe",
         locations.RECIPE,
-        recipes.Recipes.find,
-        recipes.summarize,
+        _reader("recipes:Recipes.find"),
+        _reader("recipes:summarize"),
         worth=10,
         absent="Nothing was compiled, or the cache was warm. recipe_cache='private' gives a cold one.",
     ),
     Kind(
         "metrics",
         locations.METRICS,
-        metrics.Metrics.find,
-        metrics.summarize,
+        _reader("metrics:Metrics.find"),
+        _reader("metrics:summarize"),
         worth=70,
         pending=lambda env, cwd: "No metric has changed yet, and the others are written when the process exits.",
         absent="The bridge writes metrics only in a process that acquired a card.",
@@ -36,8 +42,8 @@ KINDS = (
     Kind(
         "habana_graph",
         locations.HABANA_GRAPH,
-        graphs.HabanaGraphs.find,
-        graphs.summarize,
+        _reader("graphs:HabanaGraphs.find"),
+        _reader("graphs:summarize"),
         worth=30,
         absent="A graph is dumped when it is compiled. A warm recipe cache compiles nothing.",
     ),

@@ -23,6 +23,10 @@ def _link(path: str) -> str:
     return ("file://" if os.path.isabs(path) else "./") + quote(os.path.normpath(path), errors="backslashreplace")
 
 
+def _has_details(record: Record) -> bool:
+    return bool(record.files or record.profile or record.dir or record.cause or record.cards)
+
+
 def render(manifest: Manifest) -> str:
     import jinja2
 
@@ -33,10 +37,11 @@ def render(manifest: Manifest) -> str:
 
     groups = summary.groups(manifest)
     grouped = {id(record) for group in groups for record in group.records}
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"link": _link, "size": format_size, "counted": count, "basename": os.path.basename}
-    template = environment.from_string(Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8"))
-    page = template.render(
+    environment.tests["has_details"] = _has_details
+    page = environment.get_template("report.html.j2").render(
         manifest=manifest,
         groups=groups,
         others=[record for record in manifest.tests if id(record) not in grouped],

@@ -1,0 +1,20 @@
+#!/bin/sh
+# What `make demo` runs. Everything here is simulated. It stops if a step does not end as it should.
+set -eu
+cd "$(dirname "$0")/.."
+
+step() {
+    wanted=$1
+    printf '\n\n### %s\n' "$2"
+    shift 2
+    printf '$ %s\n\n' "$*"
+    status=0
+    "$@" || status=$?
+    [ "$status" = "$wanted" ] || { echo "demo: expected exit status $wanted, not $status" >&2; exit 1; }
+}
+
+step 0 "Marked tests assert where their artifacts land" pytest -q -n 2 examples
+step 0 "CI judges that green run, priority rules included" npudebug check npu-artifacts --layout examples/layout.toml
+step 1 "A misplaced kernel fails its test (on purpose)" pytest -q -rN examples/failing/test_misplaced.py
+step 1 "One flag names the real cause (on purpose, too)" pytest -q -rN --tb=short --npu-watch examples/failing/test_embedding.py
+printf '\nThe demo ran as it should; both failures above are meant.\n'
