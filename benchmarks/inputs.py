@@ -43,7 +43,8 @@ def write_graph(path: Path, megabytes: int) -> int:
     """Nodes with as many attributes as real ones have. Returns how many."""
 
     def attributes(indent: str, number: int) -> str:
-        one = 'attr {\n  key: "_attribute_%d"\n  value {\n    list {\n      i: 64\n      val_type: VT_LIST_INT\n    }\n  }\n}\n'
+        value = "  value {\n    list {\n      i: 64\n      val_type: VT_LIST_INT\n    }\n  }\n"
+        one = 'attr {\n  key: "_attribute_%d"\n' + value + "}\n"
         return "".join(indent + line for index in range(number) for line in (one % index).splitlines(keepends=True))
 
     tensor = '      dtype: DT_FLOAT\n      shape {\n        dim: 64\n      }\n      layout: "ND"\n' + attributes(

@@ -91,7 +91,7 @@ class Manifest:
             "processes": {name: asdict(process) for name, process in self.processes.items()},
             "dropped": self.dropped,
         }
-        tests = ",\n".join(json.dumps(record.to_json()) for record in self.tests)
+        tests = ",\n".join(record.to_json() for record in self.tests)
         files.write_atomically(self.run / NAME, f'{json.dumps(head)[:-1]}, "tests": [\n{tests}\n]}}\n')
 
     def process_dirs(self) -> list[Path]:

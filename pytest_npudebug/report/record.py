@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field, replace
+from json.encoder import encode_basestring_ascii as _quote
 from pathlib import Path
-from typing import Any
 
 from pytest_npudebug.core.causes import Cause, Details, Diagnosis, Proof
 from pytest_npudebug.core.expect import Sighting, Target
@@ -14,6 +15,11 @@ from pytest_npudebug.report.schema import build
 
 FAILED = ("failed", "error", "interrupted")
 _ALWAYS = ("nodeid", "attempt", "outcome", "dir", "simulated", "cause", "files")
+_USUAL = (("winning", True), ("part_of", None), ("problem", None), ("aliases", ()))
+_PLAIN = (
+    '{"nodeid": %s, "attempt": %d, "outcome": %s, "dir": null, "simulated": false, "cause": null, "files": [], '
+    '"process": %s, "started": %r}'
+)
 
 
 @dataclass
@@ -132,11 +138,23 @@ class Record:
             if entry.kind == kind
         ]
 
-    def to_json(self) -> dict[str, Any]:
-        # Most records are of passing tests with no files, and `asdict` is too slow to spend on each.
-        nested = self.cause or self.files or self.locations or self.profile
-        fields = asdict(self) if nested else vars(self)
-        return {name: value for name, value in fields.items() if name != "run" and (value or name in _ALWAYS)}
+    def to_json(self) -> str:
+        """One line. Keys beyond the first seven are left out when they are empty."""
+        plain = not (self.dir or self.cause or self.files or self.settings or self.locations or self.cards)
+        if plain and not (self.simulated or self.notes or self.misses or self.profile or self.dropped or self.follows):
+            # Most records are these, and the general way costs a fifth of all that watching does.
+            return _PLAIN % (
+                _quote(self.nodeid),
+                self.attempt,
+                _quote(self.outcome),
+                _quote(self.process),
+                self.started,
+            )
+        fields = {name: value for name, value in asdict(self).items() if name != "run" and (value or name in _ALWAYS)}
+        fields["files"] = [
+            {key: value for key, value in vars(entry).items() if (key, value) not in _USUAL} for entry in self.files
+        ]
+        return json.dumps(fields)
 
     @classmethod
     def from_json(cls, data: object, run: Path) -> Record:
