@@ -60,6 +60,7 @@ class Ascend(Backend):
             setup.asked |= dict.fromkeys(("DUMP_GE_GRAPH", "DUMP_GRAPH_LEVEL"))
         elif settings.graphs is not None:
             setup.asked |= {"DUMP_GE_GRAPH": "2", "DUMP_GRAPH_LEVEL": phases.level_for(settings.graphs)}
+            setup.checked = ["DUMP_GRAPH_LEVEL"]
             setup.own["DUMP_GRAPH_FORMAT"] = None
             if not settings.collect:
                 setup.own["DUMP_GRAPH_PATH"] = str(request.dir / "graphs")

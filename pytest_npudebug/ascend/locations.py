@@ -19,7 +19,6 @@ SCENES = ("aic_err_brief_dump", "aic_err_norm_dump", "aic_err_detail_dump")
 #: The plugin hands this directory to torch_npu as `dir_name` and to acl.json as `output`.
 PROFILE_DIR = "NPUDEBUG_PROFILE_DIR"
 _ACL_JSON = "TORCH_ACL_INIT_CONFIG_PATH"
-_MAX_LOG_ROOT = 246
 
 
 def acl_section(env: Env, cwd: Path, name: str) -> dict[str, Any]:
@@ -40,7 +39,7 @@ def _from_acl_json(section: str, key: str) -> Callable[[Env, Path], str | None]:
     return read
 
 
-def _log_root(suffix: str) -> Callable[[str, Path], Flaw | Path]:
+def _log_root(suffix: str, longest: int) -> Callable[[str, Path], Flaw | Path]:
     def vet(value: str, cwd: Path) -> Flaw | Path:
         value = value.rstrip(" ") or value
         path = cwd / value
@@ -50,10 +49,9 @@ def _log_root(suffix: str) -> Callable[[str, Path], Flaw | Path]:
             if why_unusable(Path("/", value)):
                 return Flaw(Fate.NEXT, "is relative and does not exist")
             path = cwd / value.split("/")[0]
-        length = len(os.fsencode(os.path.realpath(path))) + len(suffix)
-        if length > _MAX_LOG_ROOT:
+        if (length := len(os.fsencode(os.path.realpath(path)))) > longest:
             fate = Fate.NEXT if length > 255 and not exists else Fate.LOST
-            return Flaw(fate, f"gives a log root of {length} bytes, above {_MAX_LOG_ROOT}")
+            return Flaw(fate, f"is {length} bytes long, above the log library's {longest}")
         if exists and not why_unusable(path) and (reason := why_unusable(Path(f"{path}{suffix}/debug/plog"))):
             return Flaw(Fate.LOST, f"has a debug/plog folder that {reason}")
         return path
@@ -125,8 +123,8 @@ _DUMPS = "extra-info/data-dump"
 
 PLOG = Ladder(
     (
-        Rung("ASCEND_PROCESS_LOG_PATH", depth=4, is_file=Fate.LOST, vet=_log_root("")),
-        Rung("ASCEND_WORK_PATH", "log", depth=4, vet=_log_root("/log")),
+        Rung("ASCEND_PROCESS_LOG_PATH", depth=4, is_file=Fate.LOST, vet=_log_root("", 246)),
+        Rung("ASCEND_WORK_PATH", "log", depth=4, vet=_log_root("/log", 241)),
     ),
     Default(Base.PASSWD_HOME, "ascend/log", depth=2),
     _plog_off,

@@ -205,6 +205,8 @@ def _reject_piece(piece: str) -> str | None:
         return "has an empty piece, which matches every phase. Remove the stray '|' or the empty name."
     if piece.strip().isdigit():
         return "mixes a level with phase names, or pads it. Give either a bare level or names."
+    if piece not in PHASES and (meant := next((p for p in PHASES if p.lower() == piece.lower()), None)):
+        return f"has {piece!r}, but names are case-sensitive. Did you mean {meant!r}?"
     if any(piece in phase for phase in PHASES) or any(part in piece for part in (*_LEVEL_2_PARTS, "sub_graph")):
         return None
     return (

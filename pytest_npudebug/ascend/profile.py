@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +107,11 @@ class Profile:
             total.max_us = max(total.max_us, kernel.duration_us)
         return totals
 
+    @cached_property
+    def doubts(self) -> list[str]:
+        """The rows whose time could not be read. Their kernels are counted, but the times lack them."""
+        return list(islice(filter(None, (kernel.doubt for kernel in self.iter_kernels())), 10))
+
     @property
     def _compute(self) -> list[OpStatistic]:
         return [total for (communication, _, _), total in self._totals.items() if not communication]
@@ -183,6 +189,8 @@ class Profile:
 
     def assert_device_time(self, *, max_us: float) -> None:
         __tracebackhide__ = True
+        for doubt in self.doubts:
+            raise FormatError(f"the device time cannot be judged: {doubt}")
         if self.device_time_us > max_us:
             most = sorted(self._compute, key=lambda total: -total.total_us)
             times = listing(f"{total.type} {total.total_us:.1f}" for total in most)
@@ -199,6 +207,7 @@ def summarize(path: Path) -> dict[str, Any]:
     facts |= {"op_types": {}, "op_times_us": {}}
     with suppress(NotFound):
         facts["kernels"] = profile.kernel_count
+        facts["doubts"] = profile.doubts
         facts["device_time_us"] = round(profile.device_time_us, 3)
         facts["communication_time_us"] = round(profile.communication_time_us, 3)
         facts["op_types"] = dict(profile.op_types.most_common())

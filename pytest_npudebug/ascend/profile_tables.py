@@ -22,6 +22,8 @@ class KernelRun:
     type: str | None
     core: str | None
     duration_us: float
+    #: Why the duration is not known, and given as 0.
+    doubt: str | None = None
 
     @property
     def is_communication(self) -> bool:
@@ -87,8 +89,13 @@ def read_kernels(path: Path) -> Iterator[KernelRun]:
     for row in table:
         if not row["name"] or (not row.get("type", "-") and not row.get("core", "-")):
             raise FormatError(f"{path}: has a row that is no kernel, such as a total or a note: {row['name']!r}")
-        duration = max(table.number(row, "duration") or 0, 0)
-        yield KernelRun(row["name"], _known(row.get("type")), _known(row.get("core")), duration)
+        known = row["name"], _known(row.get("type")), _known(row.get("core"))
+        try:
+            yield KernelRun(*known, max(table.number(row, "duration") or 0, 0))
+        except FormatError as error:
+            if not table.gap:
+                raise
+            yield KernelRun(*known, 0, str(error))  # One of the vendor's own tables has such a row.
 
 
 def read_steps(path: Path) -> list[Step]:

@@ -48,9 +48,7 @@ def explain(arguments: Namespace) -> Answer:
             diagnosis, simulated = _recorded(newest, earlier), newest.simulated
             data["test"] = newest.nodeid
             lines.append(f"test {newest.nodeid}")
-    elif not console and not any(
-        kind.log and any(files.walk(directory, named=kind.log.name.fullmatch)) for kind in backends.kinds.values()
-    ):
+    elif not console and not any(kind.log and any(kind.log.walk(directory)) for kind in backends.kinds.values()):
         raise NotFound(
             f"there is no plog and no Gaudi log under {directory}. "
             "`npudebug where` says where they go; --console reads a job's output."

@@ -34,9 +34,7 @@ def show(arguments: Namespace) -> Answer:
     if not found:
         if path.is_dir():
             raise NotFound(f"there is no artifact under {path}. The kinds are: {', '.join(kinds)}.")
-        raise FormatError(
-            f"{path} is empty, or is none of: {', '.join(kinds)}. Logs and dumps are known by their names."
-        )
+        raise FormatError(f"{path} is empty, or is none of: {', '.join(kinds)}. A dump is known by its name.")
     summaries = [_summarize(kind, artifact) for kind, artifact in found[:_LISTED]]
     counts = Counter(kind.name for kind, _ in found)
     data = {

@@ -36,6 +36,8 @@ class Setup:
     own: Changes = field(default_factory=dict)
     #: What the marker's arguments stand for. These must take effect.
     asked: Changes = field(default_factory=dict)
+    #: Those of them that the backend has checked better than their variables' types could.
+    checked: Collection[str] = ()
 
 
 class Profiler(Protocol):

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_npudebug.core import files, incidents
 from pytest_npudebug.core.backend import Backend
 from pytest_npudebug.core.causes import Details, Diagnosis, Finding, Proof, Role
-from pytest_npudebug.core.incidents import Incident
+from pytest_npudebug.core.incidents import PEER_WAIT, QUIET, Incident, consequence_of, group, newest
 from pytest_npudebug.core.logscan import LOOK_AT, number_lines, scan_log
 
 _LISTED = 20
@@ -27,8 +26,8 @@ def diagnose(
     """None if nothing reports an error."""
     candidates: list[tuple[Incident, list[Incident], Backend]] = []
     for backend in backends:
-        if found := incidents.group(f for f in _log_findings(backend, roots, since) if (f.time or 0) >= since):
-            candidates.append((incidents.newest(found), found, backend))
+        if found := group(f for f in _log_findings(backend, roots, since) if (f.time or 0) >= since):
+            candidates.append((newest(found), found, backend))
     candidates.sort(key=lambda candidate: (candidate[0].understood, candidate[0].end))
     logged = candidates[-1] if candidates else None
     printed = _console_incident(backends, console, console_file, since)
@@ -53,7 +52,7 @@ def _log_findings(backend: Backend, roots: Sequence[Path], since: float) -> Iter
     seen = set()
     for kind in backend.kinds:
         if log := kind.log:
-            for path in (path for root in roots for path in files.walk(root, named=log.name.fullmatch)):
+            for path in (path for root in roots for path in log.walk(root)):
                 for finding in scan_log(path, log, backend.rulebook):
                     # A run that was killed holds each line twice: in the live log and in a test's share.
                     if finding.text not in seen:
@@ -82,8 +81,8 @@ def _console_incident(
         for finding in findings:
             finding.time = time = finding.time or time
             finding.pid = pid = finding.pid or pid
-        if groups := incidents.group(f for f in findings if f.time is None or f.time >= since):
-            incident = incidents.newest(groups)
+        if groups := group(f for f in findings if f.time is None or f.time >= since):
+            incident = newest(groups)
             if best is None or incident.understood:
                 best = incident, backend
     return best
@@ -92,7 +91,7 @@ def _console_incident(
 def _supersedes(printed: Incident, logged: Incident) -> bool:
     if not logged.understood:
         return printed.understood or logged.head.meaning.role is Role.NOISE
-    wait = incidents.PEER_WAIT if printed.head.meaning.role is Role.VICTIM else incidents.QUIET
+    wait = PEER_WAIT if printed.head.meaning.role is Role.VICTIM else QUIET
     return (printed.head.time or 0) > logged.end + wait
 
 
@@ -112,7 +111,7 @@ def _describe(incident: Incident, before: list[Incident]) -> Diagnosis:
     return Diagnosis(
         incident.cause(),
         details,
-        [incidents.consequence_of(incident, finding) for finding in consequences],
+        [consequence_of(incident, finding) for finding in consequences],
         [old.cause() for old in reversed(before)],
         min(finding.offset for finding in proving if finding.file == incident.cause().file),
     )

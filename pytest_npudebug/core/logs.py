@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import codecs
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -15,6 +18,7 @@ from pytest_npudebug.core.artifacts import Artifact, Reader, problem_of
 from pytest_npudebug.core.errors import FormatError
 from pytest_npudebug.core.text import unknown
 
+ANY_LOG = re.compile(r".+\.(?:log|txt)(?:\.\d+)?", re.DOTALL)
 LEVELS = ("TRACE", "DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL", "EVENT", "OPLOG")
 
 
@@ -54,12 +58,23 @@ class LogFormat(NamedTuple):
         pid = found and found.groupdict().get("pid")
         return int(pid) if pid else None
 
+    def claims(self, path: Path) -> bool:
+        """By its name, or else by its first line: components come and go, and people rename files."""
+        if self.name.fullmatch(path.name):
+            return True
+        with suppress(FormatError), files.open_regular(path) as file:
+            return self.parse(file.readline(1024).decode("utf-8-sig", "replace"), 0) is not None
+        return False
+
+    def walk(self, root: Path, depth: int = files.ANY_DEPTH, since: float = 0) -> Iterator[Path]:
+        return filter(self.claims, files.walk(root, depth, since, bool if os.path.isfile(root) else ANY_LOG.fullmatch))
+
     def find(self, root: Path, depth: int, since: float) -> Iterator[Artifact]:
-        for path in files.walk(root, depth, since, self.name.fullmatch):
-            yield Artifact((path,), problem_of(self._check, path))
+        return (Artifact((path,), problem_of(self._check, path)) for path in self.walk(root, depth, since))
 
     def _check(self, path: Path) -> None:
         head, tail = files.read_ends(path, 16384)
+        head = head.removeprefix(codecs.BOM_UTF8)
         if not head:
             raise FormatError(f"{path}: is empty")
         whole_lines = (line for end in (head, tail) for line in end.split(b"\n")[:-1])

@@ -30,7 +30,9 @@ class Table:
         self._columns = {_fold(header): name for name, headers in columns.items() for header in headers}
         self._required = {name: columns[name][0] for name in required}
         self._delimiter = ","
-        self._line = 0
+        self._line, self._ended = 0, True
+        #: Set while the current row lacks a cell, which makes all that follows the gap slip into other columns.
+        self.gap: str | None = None
         #: The first line with each decimal mark.
         self._marks: dict[str, int] = {}
 
@@ -39,24 +41,30 @@ class Table:
             encoding = files.encoding_of(raw.read(2))
             raw.seek(0)
             text = io.TextIOWrapper(raw, encoding, errors="replace", newline="")
-            lines = iter(lambda: text.readline(files.MAX_LINE), "")
+            lines = self._lines(text)
             try:
                 header, start = self._header(lines)
                 names = [self._columns.get(_fold(cell)) for cell in header]
                 width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
+                needed = max(index for index, name in enumerate(names) if name)
                 reader = csv.reader(lines, delimiter=self._delimiter, strict=True)
                 for cells in reader:
                     self._line = start + reader.line_num
                     if not any(cell.strip() for cell in cells) or cells == header:
                         continue
-                    if len(cells) < width or any(cell.strip() for cell in cells[width:]):
-                        raise self._error(
-                            f"has {len(cells)} cells where the header has {width}: the file is cut short, "
-                            "a row was added, or a number holds an unquoted comma"
-                        )
+                    if any(cell.strip() for cell in cells[width:]):
+                        raise self._error(f"has more cells than the header's {width}: is a number's comma not quoted?")
+                    self.gap = None if len(cells) >= width else f"has {len(cells)} cells where the header has {width}"
+                    if self.gap and (not self._ended or len(cells) <= needed):
+                        raise self._error(f"{self.gap}: the file is cut short, or a row was added")
                     yield {name: cell.strip() for name, cell in zip(names, cells, strict=False) if name}
             except (csv.Error, UnicodeError) as error:
                 raise FormatError(f"{self._path}: cannot be read as CSV after line {self._line}: {error}") from None
+
+    def _lines(self, text: io.TextIOWrapper) -> Iterator[str]:
+        while line := text.readline(files.MAX_LINE):
+            self._ended = line.endswith(("\n", "\r"))
+            yield line
 
     def _header(self, lines: Iterator[str]) -> tuple[list[str], int]:
         for number, line in enumerate(islice(lines, _TITLE_ROWS), 1):
@@ -71,6 +79,8 @@ class Table:
 
     def number(self, row: Mapping[str, str], name: str) -> float | None:
         """A cell of the current row. None if it is absent, empty or N/A."""
+        if self.gap:
+            raise self._error(f"{self.gap}, so its numbers may be in the wrong columns")
         cell = row.get(name, "")
         if cell.upper() in ("", "N/A", "#N/A", "NA"):
             return None

@@ -173,15 +173,16 @@ class Child:
         if call.when == "call":
             self.send("called", raised=call.excinfo is not None)
 
-    @pytest.hookimpl(tryfirst=True)
+    @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Last, since it is while the terminal reports a test that failed subtests are held against it."""
         data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
         self.send("report", data=data, simulated="pytest_npudebug.sim" in sys.modules)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_report_teststatus(self) -> tuple[str, str, str]:
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_report_teststatus(self) -> Generator[None, Any, None]:
         """Keeps this process's own terminal output, such as a subtest's dot, out of the test's."""
-        return "", "", ""
+        (yield).force_result(("", "", ""))
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
         if when == "runtest":  # The parent has seen those of start-up and collection itself.

@@ -18,7 +18,7 @@ from pytest_npudebug.engine import retention, rundir
 from pytest_npudebug.engine.attempt import Attempt
 from pytest_npudebug.engine.context import Context
 from pytest_npudebug.engine.plan import PROFILE
-from pytest_npudebug.report.manifest import ABOUT, CURRENT, JOURNAL, Process
+from pytest_npudebug.report.manifest import ABOUT, CURRENT, JOURNAL, Process, Running
 from pytest_npudebug.report.record import FileEntry, ProfileSummary, Record
 
 _TOP = 5
@@ -58,12 +58,13 @@ class Clerk:
     def announce(self, attempt: Attempt, *, isolated: bool = False) -> None:
         """Say on disk which test is running. Only the first line counts, so nothing needs truncating."""
         record = attempt.record
-        fields = {"nodeid": record.nodeid, "started": record.started}
         if attempt.home or record.cards:
-            places = {name: path and str(path) for name, path in (("home", attempt.home), ("work", attempt.work))}
-            fields |= {"isolated": isolated, "cards": record.cards, **places}
+            home, work = (str(path) if path else None for path in (attempt.home, attempt.work))
+            text = json.dumps(vars(Running(record.nodeid, record.started, isolated, home, work, record.cards)))
+        else:
+            text = f'{{"nodeid": {json.dumps(record.nodeid)}, "started": {record.started}}}'
         try:
-            os.pwrite(self._current, json.dumps(fields).encode() + b"\n", 0)
+            os.pwrite(self._current, text.encode() + b"\n", 0)
         except OSError as error:
             self._context.notices.failed_to("write into the run directory", error)
 
@@ -180,7 +181,7 @@ class Clerk:
 
     def _write(self, record: Record) -> None:
         try:
-            os.write(self._journal, json.dumps(record.to_json()).encode() + b"\n")
+            os.write(self._journal, record.to_json().encode() + b"\n")
         except OSError as error:
             self._context.notices.failed_to("write into the run directory", error)
 

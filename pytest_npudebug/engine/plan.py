@@ -99,10 +99,12 @@ def make_plan(
         spell_all(defaults, backends, request.test_dir, plan.cwd),
     )
     user_env = spell_all(settings.env, backends, request.test_dir, plan.cwd)
+    checked: set[str] = set()
     for backend in backends:
         setup = backend.configure(request)
         own |= setup.own
         asked |= setup.asked
+        checked.update(setup.checked)
     if settings.sandbox:
         own |= _sandbox(request)
     if profiled:
@@ -119,7 +121,7 @@ def make_plan(
     if settings.isolate:
         for backend in backends.installed:
             plan.changes |= backend.for_subprocess(env)
-    problems = backends.problems(env, plan.cwd, only=plan.asked)
+    problems = backends.problems(env, plan.cwd, only=plan.asked - checked.difference(user_env))
     plan.warnings = raise_errors([*problems, *(p for backend in backends for p in backend.review(request, env))])
     plan.expectations = [Expectation(kind) for kind in settings.expect]
     plan.expectations += [expectation for backend in backends for expectation in backend.expectations(request, env)]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pytest_npudebug.core import files
 from pytest_npudebug.core.errors import FormatError
-from pytest_npudebug.core.logs import LogFormat
+from pytest_npudebug.core.logs import ANY_LOG, LogFormat
 
 #: A directory's time stamp only moves once a tick, so it proves nothing until it is this old.
 _TICK = 0.02
@@ -104,7 +104,9 @@ class Tail:
             return
         old = status.st_mtime < self.since
         stranger = owner is not None and owner != self._pid and (old or not self._wanted(owner))
-        if stranger or not self.log.name.fullmatch(entry.name) or not entry.is_file():
+        # In a folder of our own every log is the runtime's, and its first line may not be there yet.
+        is_log = ANY_LOG.fullmatch(entry.name) and (not self.since or self.log.claims(Path(entry.path)))
+        if stranger or not is_log or not entry.is_file():
             self._ignored.add(entry.path)
         elif (known := self._files.get(status.st_ino)) and known.owner == owner and self._same(known, entry.path):
             known.path = entry.path

@@ -77,8 +77,8 @@ class Watcher:
         Compiler work files, caches and metrics stay: they belong to the process, and moving them breaks it.
         """
         for folder, (kind, depth) in self._outboxes.items():
-            if not os.path.exists(folder):
-                continue
+            if not os.path.exists(folder) or os.path.realpath(folder) != str(folder):
+                continue  # What lies behind a link is not the plugin's to move.
             artifacts = list(kind.find(folder, depth, 0))
             broken = [artifact for artifact in artifacts if artifact.problem]
             paths = {path for artifact in artifacts if not artifact.problem for path in artifact.files}
@@ -95,6 +95,6 @@ class Watcher:
         home = attempt.home or self.staging / "nothing"
         if kind.log:
             return home / kind.log.folder if (kind.name, place.dir) in self._tails else None
-        if kind.movable and place.dir.is_relative_to(self.staging):
+        if kind.movable and place.dir.resolve().is_relative_to(self.staging):
             return home / place.dir.relative_to(self.staging)
         return attempt.at_home(place.dir)
