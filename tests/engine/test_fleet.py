@@ -1,0 +1,259 @@
+"""Leases, recovery and remote workers."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import execnet
+import pytest
+
+from support import PLAIN, SIM, wait_until
+
+HOLDS_ITS_CARDS = """
+    AT_IMPORT = os.environ["ASCEND_RT_VISIBLE_DEVICES"]
+
+    def hold(number):
+        cards = os.environ["ASCEND_RT_VISIBLE_DEVICES"]
+        assert cards == AT_IMPORT == os.environ["HABANA_VISIBLE_MODULES"]
+        assert cards.split(",") == sorted(set(cards.split(","))) and len(cards.split(",")) == number
+        claims = [*(f"card-{card}" for card in cards.split(",")), os.environ["MASTER_PORT"], os.environ["HCCL_NPU_SOCKET_PORT_RANGE"]]
+        for claim in claims:
+            os.mkdir(claim)  # Raises if another test has it.
+        time.sleep(0.1)
+        for claim in claims:
+            os.rmdir(claim)
+"""
+
+
+def test_two_concurrent_runs_never_share_a_card(project):
+    project.tests(
+        PLAIN,
+        HOLDS_ITS_CARDS,
+        """
+        @pytest.mark.parametrize("number", [pytest.param(3, marks=pytest.mark.npu_collect(devices=3)), 1, 1, 1, 1] * 3)
+        def test_it(number):
+            hold(number)
+        """,
+    )
+    for process in [project.start("--npu-lease=0-3", "-n", "2") for _ in range(2)]:
+        assert "15 passed" in (text := process.communicate()[0]), text
+    assert sorted(len(record["cards"]) for record in project.records.values()) == [1] * 12 + [3] * 3
+
+
+def test_a_wait_names_the_holder_and_a_killed_holder_frees_its_card(project):
+    project.tests(PLAIN, "def test_holds():\n    open('holding', 'w')\n    time.sleep(300)\ndef test_wants(): pass")
+    with project.start("--npu-lease=5", "-k", "holds") as holder:
+        wait_until((project.path / "holding").exists)
+        result = project.run("--npu-lease=5", "--npu-lease-timeout=0.3", "-k", "wants")
+        holder.kill()
+    result.assert_outcomes(errors=1)
+    assert f"card 5 is held by pid {holder.pid}, running test_it.py::test_holds" in result.text
+    project.run("--npu-lease=5", "--npu-lease-timeout=5", "-k", "wants").assert_outcomes(passed=1)
+
+
+def test_a_request_for_all_cards_is_not_overtaken(project):
+    from concurrent.futures import ThreadPoolExecutor
+
+    from pytest_npudebug.core.errors import WaitTimeout
+    from pytest_npudebug.engine.leases import Leases
+
+    first, large, small = (Leases(project.path / "leases", [0, 1], seconds) for seconds in (30, 30, 0.2))
+    assert first.acquire([0], 1, "first")[0] == [0]
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(large.acquire, [0, 1], 2, "large")
+        wait_until(lambda: list(project.path.glob("leases/queue/*")))
+        with pytest.raises(WaitTimeout, match="earlier requests"):
+            small.acquire([1], 1, "small")
+        first.release()
+        assert waiting.result()[0] == [0, 1]
+
+
+def test_more_workers_than_cards_wait_and_say_so(project):
+    project.tests(
+        PLAIN,
+        HOLDS_ITS_CARDS.replace('AT_IMPORT = os.environ["ASCEND_RT_VISIBLE_DEVICES"]', 'AT_IMPORT = "2"'),
+        "@pytest.mark.parametrize('n', range(8))\ndef test_it(n): hold(1)",
+    )
+    result = project.run("--npu-lease=2", "-n", "2")
+    result.assert_outcomes(passed=8)
+    result.stdout.fnmatch_lines(["*2 workers will wait their turn", "* waited for a card*"])
+
+
+def test_a_replacement_worker_takes_over_the_free_card(project):
+    project.tests(
+        PLAIN,
+        """
+        @pytest.mark.parametrize("number", range(30))
+        def test_it(number):
+            print(os.environ["PYTEST_XDIST_WORKER"], os.environ["ASCEND_RT_VISIBLE_DEVICES"], file=open("seats", "a"), flush=True)
+            if os.environ["PYTEST_XDIST_WORKER"] == "gw1":
+                os._exit(1)
+            deadline = time.time() + 1
+            while "gw2" not in open("seats").read() and time.time() < deadline:
+                time.sleep(0.02)
+        """,
+    )
+    project.run("--npu-lease=0-1", "-n", "2")
+    seats = dict(line.split() for line in (project.path / "seats").read_text().splitlines())
+    assert seats["gw2"] == seats["gw1"] != seats["gw0"]
+
+
+def test_the_jobs_own_list_is_a_boundary_and_its_ports_stand(project, monkeypatch):
+    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", "4,6")
+    monkeypatch.setenv("MASTER_PORT", "1234")
+    project.tests(
+        PLAIN,
+        """
+        @pytest.mark.npu_collect(devices=2)
+        def test_two():
+            assert (os.environ["ASCEND_RT_VISIBLE_DEVICES"], os.environ["MASTER_PORT"]) == ("4,6", "1234")
+
+        @pytest.mark.npu_collect(devices=3)
+        def test_three():
+            pass
+        """,
+    )
+    result = project.run("--npu-lease=0-7")
+    result.assert_outcomes(passed=1, errors=1)
+    assert "may use only 2 cards" in result.text
+    assert "is a boundary" in project.run("--npu-lease=0-3").text
+
+
+def test_on_gaudi_an_impossible_request_is_an_immediate_error(project):
+    project.tests(
+        PLAIN,
+        "def test_shared(): pass",
+        "@pytest.mark.npu_collect(devices=2)\ndef test_two(): pass",
+        "@pytest.mark.npu_collect\ndef test_one():\n    assert os.environ['HABANA_VISIBLE_MODULES'] == '1'",
+    )
+    result = project.run("--npu-backend=gaudi", "--npu-lease=0-1")
+    result.assert_outcomes(passed=2, errors=1)
+    assert "own workers keep 0 for life" in result.text
+    project.run("--npu-backend=gaudi", "--npu-lease=0-1", "-k", "two").assert_outcomes(passed=1)
+
+
+def test_reports_give_the_physical_card_and_point_out_a_bad_one(project):
+    project.tests(
+        SIM,
+        """
+        @pytest.mark.npu_collect
+        @pytest.mark.parametrize("number", range(2))
+        def test_faults(number):
+            ascend.gather(1, [5])
+            ascend.synchronize()
+
+        @pytest.mark.npu_collect(devices=2, profile=True)
+        def test_fine():
+            ascend.launch("Add")
+        """,
+    )
+    result = project.run("--npu-lease=6-7")
+    result.stdout.fnmatch_lines(
+        [
+            "where: *card 6*",
+            "*does not support profiling together with a visible-card list*",
+            "2 of 2 faults fell on card 6*",
+        ]
+    )
+
+
+TWELVE = """
+    @pytest.fixture(scope="module")
+    def wide():
+        print(os.getpid(), file=open("setups", "a"), flush=True)
+
+    @pytest.mark.parametrize("number", range(12))
+    def test_it(number, wide):
+        print(number, file=open("calls", "a"), flush=True)
+        if number in FAULTS:
+            ascend.gather(1, [5])
+        if number in DEATHS:
+            os._exit(3)
+        ascend.launch("Add")
+"""
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("flags", [[], ["-n", "2", "--npu-lease=0-1"]], ids=["serial", "xdist"])
+def test_one_poisoning_fault_costs_one_failure(project, flags):
+    project.tests(SIM, "FAULTS, DEATHS = [1], []", TWELVE)
+    project.run("--npu-recover", *flags).assert_outcomes(passed=11, failed=1)
+    assert sorted(map(int, (project.path / "calls").read_text().split())) == list(range(12))
+    assert len((project.path / "setups").read_text().split()) == (3 if flags else 2)
+    assert [name for name, record in project.records.items() if record["cause"]] == ["test_it[1]"]
+    assert len(project.records) == 12
+
+
+def test_a_stand_in_that_is_poisoned_or_dies_is_replaced_too(project):
+    project.tests(SIM, "FAULTS, DEATHS = [1, 4], [7]", TWELVE)
+    project.write("test_j.py", PLAIN, "@pytest.mark.skip\ndef test_skipped(): pass")
+    project.write("test_k.py", SIM, "def test_other_module(): ascend.launch('Add')")
+    result = project.run("--npu-recover")
+    result.assert_outcomes(passed=10, failed=3, skipped=1)
+    causes = {name: record["cause"]["category"] for name, record in project.records.items() if record["cause"]}
+    assert causes == {"test_it[1]": "kernel_fault", "test_it[4]": "kernel_fault", "test_it[7]": "crash"}
+    assert result.text.count("kernel: GatherV2_") == 2
+
+
+@pytest.fixture
+def socket_worker(project):
+    """A worker on loopback with a directory of its own, as another machine would have."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    (remote := project.path / "remote").mkdir()
+    server = [sys.executable, "-u", Path(execnet.__file__).with_name("script") / "socketserver.py", f"127.0.0.1:{port}"]
+    with subprocess.Popen(
+        server, cwd=remote, stdout=subprocess.PIPE, env={**os.environ, "TMPDIR": str(remote)}
+    ) as process:
+        assert process.stdout.readline()
+        yield f"socket=127.0.0.1:{port}//chdir={remote}"
+        process.send_signal(signal.SIGINT)
+    assert not list(remote.glob("npu-*")), "the worker's own copy goes when its process ends"
+
+
+@pytest.mark.parametrize("flags", [["--npu-collect"], []], ids=["watched", "marker only"])
+def test_a_remote_workers_evidence_arrives_in_the_controllers_run(project, socket_worker, flags):
+    source = """
+        @pytest.mark.npu_collect
+        def test_marked():
+            ascend.gather(20_000, [-1])
+            ascend.synchronize()
+
+        def test_shared():
+            ascend.gather(1, [5])
+            ascend.synchronize()
+    """
+    for name in ("test_it.py", "remote/test_it.py"):
+        project.write(name, SIM, source)
+    project.write("remote/pytest.ini", "[pytest]")
+    result = project.run("-d", "--tx", socket_worker, *flags)
+    result.assert_outcomes(failed=2)
+    assert len(project.records) == (2 if flags else 1)
+    for record in project.records.values():
+        assert (project.runs[0] / record["cause"]["file"]).is_file()
+        assert all((project.runs[0] / file["path"]).stat().st_size == file["size"] for file in record["files"])
+    assert max(file["size"] for file in project.records["test_marked"]["files"]) > 2 << 20
+    assert f"msaicerr -p {project.kept('test_marked')}" in result.text
+
+
+def test_remote_files_travel_in_bounded_pieces_and_stay_inside_the_run(tmp_path):
+    from types import SimpleNamespace
+
+    from pytest_npudebug.engine.remote import PIECE, Sender, receiver
+
+    data = os.urandom(2 * PIECE + 5)
+    (tmp_path / "there/test").mkdir(parents=True)
+    (tmp_path / "there/test/dump").write_bytes(data)
+    messages, errors = [], []
+    Sender(SimpleNamespace(path=tmp_path / "there"), SimpleNamespace(send=messages.append)).send(tmp_path / "there")
+    receive = receiver(SimpleNamespace(claim=lambda: tmp_path / "here"), errors.append)
+    for message in [*messages, (b"../escaped", 0, b"x"), (b"manifest.json", 0, json.dumps({}).encode())]:
+        receive(message)
+    assert [len(piece) for _, _, piece in messages] == [PIECE, PIECE, 5]
+    assert ((tmp_path / "here/test/dump").read_bytes(), len(errors)) == (data, 2)
+    assert not (tmp_path / "escaped").exists()

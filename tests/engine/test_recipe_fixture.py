@@ -1,0 +1,74 @@
+"""Recipe caches for tests."""
+
+from support import PLAIN
+
+BUILD = """
+    from pytest_npudebug.sim import gaudi
+
+    def build():
+        print("compiled", file=open("builds", "a"), flush=True)
+        time.sleep(0.3)
+        return b"recipe"
+"""
+
+
+def test_workers_share_one_compilation_and_a_private_cache_is_cold(project):
+    project.tests(
+        PLAIN,
+        BUILD,
+        """
+        @pytest.mark.parametrize("n", [0, 1, pytest.param(2, marks=pytest.mark.npu_collect(recipe_cache="shared"))])
+        def test_shared(npu_recipe_cache, n):
+            assert npu_recipe_cache.get_or_compile("key", build) == b"recipe"
+            npu_recipe_cache.assert_compiled_once("key")
+
+        @pytest.mark.npu_collect(recipe_cache="private")
+        def test_private(npu_recipe_cache, npu_debug):
+            path = str(npu_recipe_cache.path)
+            assert npu_recipe_cache.lookup("key") is None
+            assert (os.environ["PT_HPU_RECIPE_CACHE_CONFIG"], os.environ["PT_RECIPE_CACHE_PATH"]) == (f"{path},false,1024", path)
+            gaudi.run_graph("add")
+            with pytest.raises(AssertionError, match="expected no new recipes"):
+                npu_debug.gaudi.recipes.assert_none_new()
+        """,
+    )
+    project.run("-n", "2").assert_outcomes(passed=4)
+    assert (project.path / "builds").read_text() == "compiled\n"
+    assert not list(project.path.rglob("*.recipe"))
+
+
+def test_the_ini_directory_stays_warm_and_is_never_cleared(project, monkeypatch):
+    project.write("pytest.ini", "[pytest]\nnpu_recipe_cache_dir = warm")
+    monkeypatch.setenv("PT_HPU_RECIPE_CACHE_CONFIG", f"{project.path}/warm,true")
+    project.tests(
+        PLAIN,
+        BUILD,
+        """
+        @pytest.mark.npu_collect(recipe_cache="shared")
+        def test_it(npu_debug):
+            gaudi.run_graph("add")
+            npu_debug.gaudi.recipes.assert_none_new()
+        """,
+    )
+    project.run().assert_outcomes(failed=1)
+    project.run("--npu-watch", "-n", "1").assert_outcomes(passed=1)
+
+
+def test_the_jobs_delete_on_start_happens_once_before_the_workers(project, monkeypatch):
+    stale = project.write("cache/old.recipe_debug_files/graph.json", "{}")
+    monkeypatch.setenv("PT_RECIPE_CACHE_PATH", str(project.path / "cache"))
+    monkeypatch.setenv("PT_CACHE_FOLDER_DELETE", "True")
+    project.tests(
+        PLAIN,
+        BUILD,
+        """
+        STALE = os.path.exists("cache/old.recipe_debug_files")
+
+        @pytest.mark.parametrize("n", [0, 1, 2, pytest.param(3, marks=pytest.mark.npu_collect(recipe_cache="shared"))])
+        def test_it(n):
+            assert not STALE and "PT_CACHE_FOLDER_DELETE" not in os.environ
+            gaudi.run_graph("add", shape=[n])
+        """,
+    )
+    project.run("--npu-watch", "-n", "2").assert_outcomes(passed=4)
+    assert (stale.exists(), len(list(project.path.glob("cache/*.recipe")))) == (False, 4)

@@ -1,0 +1,197 @@
+"""The recipe cache, with real processes and real locks."""
+
+import fcntl
+import multiprocessing
+import os
+import random
+import signal
+import time
+
+import pytest
+
+from pytest_npudebug import NpuDebugError, NpuDebugWarning, RecipeCache, SettingError, WaitTimeout
+from pytest_npudebug.gaudi import Recipes, locks, race
+
+from support import wait_until, write
+
+FORK = multiprocessing.get_context("fork")
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+
+def slow():
+    time.sleep(0.3)
+    return b"by %d" % os.getpid()
+
+
+def never():
+    raise AssertionError("this should have been a hit")
+
+
+def as_a_bridge(folder, name="1_a16fb_syn1.24.2"):
+    write(folder / f"{name}.recipe", b"real")
+    return write(folder / f"{name}.metadata", b"opaque")
+
+
+@pytest.mark.smoke
+def test_32_racing_processes_compile_once(tmp_path):
+    cache = RecipeCache(tmp_path / "c")
+    outcome = race(cache, "key", slow, 32)
+    assert (outcome.compiles, len(outcome.results), len(set(outcome.results))) == (1, 32, 1)
+    cache.assert_compiled_once("key")
+    assert sorted(os.listdir(cache.path)) == ["eviction.lock", "key.metadata", "key.recipe"]
+    assert (tmp_path / "c.locks").is_dir()
+
+
+def test_as_in_bridge_1_19_every_racer_compiles_and_the_first_writer_wins(tmp_path):
+    cache, everyone = RecipeCache(tmp_path / "c", compile_once=False), FORK.Barrier(4)
+    outcome = race(cache, "key", lambda: (everyone.wait(30), slow())[1], 4)
+    assert (outcome.compiles, len(set(outcome.results))) == (4, 1)
+    with pytest.raises(AssertionError, match="compiled 4 times"):
+        cache.assert_compiled_once("key")
+
+
+def test_counts_lookup_and_entries(tmp_path):
+    cache = RecipeCache(tmp_path / "c")
+    assert (cache.lookup("a.b"), os.listdir(cache.path)) == (None, [])
+    assert [cache.get_or_compile("a.b", lambda: b""), cache.get_or_compile("a.b", never), cache.lookup("a.b")] == [
+        b""
+    ] * 3
+    assert (cache.hits, cache.misses, cache.compiles, [entry.id for entry in cache.entries()]) == (2, 2, 1, ["a.b"])
+    with pytest.raises(TypeError, match="must return bytes"):
+        cache.get_or_compile("other", lambda: "text")
+
+
+def test_no_path_means_no_disk_cache(project):
+    cache = RecipeCache.from_env({"PT_HPU_RECIPE_CACHE_CONFIG": ",false", "PT_RECIPE_CACHE_PATH": "old"})
+    assert (cache.get_or_compile("key", lambda: b"x"), cache.entries(), os.listdir()) == (b"x", [], ["pytest.ini"])
+
+
+def test_a_compiler_that_raises_or_is_killed_is_taken_over(tmp_path):
+    cache = RecipeCache(tmp_path / "c", timeout=0.2)
+    with pytest.raises(NpuDebugError, match="should have been a hit"):
+        race(cache, "key", never, 1)
+    holder = FORK.Process(
+        target=cache.get_or_compile, args=("key", lambda: (write(tmp_path / "in", ""), time.sleep(300)))
+    )
+    holder.start()
+    try:
+        wait_until((tmp_path / "in").exists)
+        with pytest.raises(WaitTimeout, match=f"pid {holder.pid} "):
+            cache.get_or_compile("key", never)
+    finally:
+        holder.kill()
+        holder.join()
+    assert cache.get_or_compile("key", lambda: b"mine") == b"mine"
+
+
+def content(key):
+    return key.encode() * 200_000
+
+
+def write_until_killed(path, start, done):
+    cache = RecipeCache(path, size_mb=0)
+    for number in range(start, start + 1000):
+        cache.get_or_compile(f"k{number}", lambda number=number: content(f"k{number}"))
+        done.value = number + 1
+
+
+def test_writers_killed_at_random_points_never_leave_a_torn_or_lost_entry(tmp_path):
+    chance, cache, done = random.Random(20260304), RecipeCache(tmp_path / "c", size_mb=0), FORK.RawValue("i", 0)
+    cache.get_or_compile("warm up", bytes)
+    for _ in range(40):
+        start = done.value
+        writers = [FORK.Process(target=write_until_killed, args=(cache.path, start, done)) for _ in range(2)]
+        for writer in writers:
+            writer.start()
+        wait_until(lambda start=start: (cache.path / f"k{start}.metadata").exists())
+        for writer in writers:
+            time.sleep(chance.uniform(0, 0.004))
+            os.kill(writer.pid, signal.SIGKILL)
+            writer.join()
+        for number in range(start, done.value + 3):
+            assert cache.lookup(f"k{number}") in (
+                [content(f"k{number}")] if number < done.value else [None, content(f"k{number}")]
+            )
+        done.value += cache.get_or_compile(key := f"k{done.value}", lambda: content(key)) == content(key)
+        cache.clear()
+    assert done.value >= 40
+
+
+@pytest.mark.parametrize(
+    ("suffix", "keep"),
+    [(".metadata", 0), (".metadata", 5), (".metadata", 30), (".recipe", 0), (".recipe", 3), (".recipe", None)],
+)
+def test_an_entry_cut_at_any_step_is_a_miss_and_is_repaired(tmp_path, suffix, keep):
+    cache = RecipeCache(tmp_path / "c")
+    cache.get_or_compile("key", lambda: b"whole")
+    path = cache.path / f"key{suffix}"
+    path.unlink() if keep is None else os.truncate(path, keep)
+    assert (cache.lookup("key"), cache.entries()) == (None, [])
+    assert (cache.get_or_compile("key", lambda: b"again"), cache.lookup("key")) == (b"again", b"again")
+
+
+def test_it_waits_for_the_bridges_own_lock_and_leaves_its_entry_intact(tmp_path):
+    metadata, cache = as_a_bridge(tmp_path / "c"), RecipeCache(tmp_path / "c", timeout=0.1)
+    with metadata.open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        with pytest.raises(WaitTimeout, match=f"pid {os.getpid()} "):
+            cache.lookup(metadata.stem)
+    assert (cache.get_or_compile(metadata.stem, never), metadata.read_bytes()) == (b"real", b"opaque")
+
+
+def test_emulated_entries_stay_out_of_a_real_cache_unless_the_user_insists(tmp_path):
+    as_a_bridge(tmp_path / "c")
+    with pytest.raises(SettingError, match="allow_mixed=True"):
+        RecipeCache(tmp_path / "c").get_or_compile("key", never)
+    assert RecipeCache(tmp_path / "c", allow_mixed=True).get_or_compile("key", lambda: b"x") == b"x"
+
+
+def test_no_new_recipes_on_a_real_cache(tmp_path):
+    as_a_bridge(tmp_path)
+    with Recipes(tmp_path).no_new_recipes():
+        write(tmp_path / "unfinished.metadata", b"")
+    with pytest.raises(AssertionError, match="found 1: 2_b"), RecipeCache(tmp_path).no_new_recipes():
+        as_a_bridge(tmp_path, "2_b")
+    with pytest.raises(AssertionError, match="no disk cache"), Recipes(tmp_path / "missing").no_new_recipes():
+        pass
+
+
+def test_the_oldest_goes_first_hits_do_not_refresh_and_an_oversize_entry_does_not_hang(tmp_path):
+    cache = RecipeCache(tmp_path / "c", size_mb=1)
+    for age, key in enumerate("ab"):
+        cache.get_or_compile(key, lambda: bytes(400_000))
+        os.utime(cache.path / f"{key}.recipe", (age + 1, age + 1))
+    cache.lookup("a")
+    cache.get_or_compile("c", lambda: bytes(400_000))
+    assert [entry.id for entry in cache.entries()] == ["b", "c"]
+    cache.get_or_compile("huge", lambda: bytes(2_000_000))
+    assert [entry.id for entry in cache.entries()] == ["huge"]
+
+
+def test_eviction_starts_above_99_percent(tmp_path):
+    for extra, left in ((0, 2), (1, 1)):
+        cache = RecipeCache(tmp_path / str(extra), size_mb=1)
+        cache.get_or_compile("a", lambda: bytes(500_000))
+        room = 1038090 - 2 * cache.entries()[0].size + extra
+        cache.get_or_compile("b", lambda room=room: bytes(500_000 + room))
+        assert len(cache.entries()) == left
+
+
+def test_delete_empties_subfolders_but_not_through_a_link_and_never_the_working_directory(project):
+    outside = write(project.path / "outside/precious", "mine")
+    write(project.path / "c/a.recipe_debug_files/x", "x")
+    (project.path / "c/link").symlink_to(outside.parent)
+    RecipeCache("c", delete=True)
+    assert (os.listdir("c"), outside.exists()) == ([], True)
+    with pytest.raises(SettingError, match="refusing"):
+        RecipeCache(".", delete=True)
+    with pytest.raises(SettingError, match="not a directory"):
+        RecipeCache(outside)
+
+
+def test_a_remote_file_system_draws_a_warning(tmp_path, monkeypatch):
+    mounts = write(tmp_path / "mounts", f"/dev/a / ext4 rw 0 0\nhost:/x {tmp_path}/far\\040away nfs4 rw 0 0\n")
+    assert locks.unsound_file_system(tmp_path / "near", mounts) is None
+    monkeypatch.setattr(locks.unsound_file_system, "__defaults__", (mounts,))
+    with pytest.warns(NpuDebugWarning, match="is on nfs4"):
+        RecipeCache(tmp_path / "far away/c")
