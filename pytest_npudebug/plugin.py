@@ -109,7 +109,7 @@ def _engine(config: pytest.Config, options: Any = None) -> Engine:
     if _ENGINE not in config.stash:
         from pytest_npudebug.engine.session import Engine
 
-        config.stash[_ENGINE] = engine = Engine(config, options or config.option, config.stash[_START], _holder)
+        config.stash[_ENGINE] = engine = Engine(config, options or config.option, config.stash[_START], _holder, _asks)
         config.pluginmanager.register(engine, "npudebug-engine")
     return config.stash[_ENGINE]
 
@@ -146,10 +146,13 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     config = session.config
     if _ENGINE in config.stash or _CHILD in config.stash or config.option.collectonly:
         return
-    for item in session.items:
-        if "npu_collect" in item.keywords or not _FIXTURES.isdisjoint(getattr(item, "fixturenames", ())):
-            _engine(config)
-            return
+    if any(map(_asks, session.items)):
+        _engine(config)
+
+
+def _asks(item: pytest.Item) -> bool:
+    marked = "npu_collect" in item.keywords and item.get_closest_marker("npu_collect") is not None
+    return marked or not _FIXTURES.isdisjoint(getattr(item, "fixturenames", ()))
 
 
 class _Controller:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_npudebug.core.causes import Diagnosis
@@ -12,7 +12,7 @@ from pytest_npudebug.engine.rundir import RunDir
 from pytest_npudebug.report.record import Record
 
 
-@dataclass
+@dataclass(slots=True)
 class Attempt:
     run: RunDir
     record: Record
@@ -25,7 +25,7 @@ class Attempt:
     #: Whether lines that report an error have arrived since the last diagnosis.
     alarmed: bool = False
     #: The log kinds in which a file from before the attempt went on growing.
-    continued: set[str] = field(default_factory=set)
+    continued: frozenset[str] = frozenset()
     #: Whether its files are kept although it may have passed.
     suspicious: bool = False
     settled: bool = False

@@ -199,7 +199,6 @@ class Child:
 
     @pytest.hookimpl(trylast=True)
     def pytest_unconfigure(self) -> None:
-        self.send("finished")
         self._commands.close()
 
     @pytest.hookimpl(trylast=True)

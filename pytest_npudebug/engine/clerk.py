@@ -60,7 +60,7 @@ class Clerk:
         record = attempt.record
         if attempt.home or record.cards:
             home, work = (str(path) if path else None for path in (attempt.home, attempt.work))
-            text = json.dumps(vars(Running(record.nodeid, record.started, isolated, home, work, record.cards)))
+            text = json.dumps(vars(Running(record.nodeid, record.started, isolated, home, work, list(record.cards))))
         else:
             text = f'{{"nodeid": {json.dumps(record.nodeid)}, "started": {record.started}}}'
         try:
@@ -91,7 +91,7 @@ class Clerk:
                     seen.problem,
                     aliases,
                 )
-        record.files = list(entries.values())
+        record.files = tuple(entries.values())
         if attempt.home:
             record.simulated |= any(files.walk(attempt.home, 1, named=files.SIMULATED.__eq__))
         if profiles := [self._run.path / entry.path for entry in record.files if entry.kind == PROFILE and entry.kept]:

@@ -78,7 +78,7 @@ class SharedScope(Scope):
         self._runner.context.notices.warn(text)
 
     def note(self, text: str) -> None:
-        self._attempt.record.notes.append(text)
+        self._attempt.record.notes += (text,)
 
 
 class InProcessRunner(Runner):
@@ -188,7 +188,7 @@ class InProcessRunner(Runner):
             f"{', '.join(changed)} changed after the runtime had loaded, which this process cannot see. {_LATE_ADVICE}"
         )
         if changed and note not in self.record.notes:
-            self.record.notes.append(note)
+            self.record.notes += (note,)
         return None
 
     def gather(self) -> None:

@@ -104,7 +104,7 @@ class ExitedScope(Scope):
         self._runner.context.notices.warn(text)
 
     def note(self, text: str) -> None:
-        self._attempt.record.notes.append(text)
+        self._attempt.record.notes += (text,)
 
 
 class IsolatedRunner(Runner):
@@ -158,7 +158,7 @@ class IsolatedRunner(Runner):
             env = variables.apply(env, event["changes"])
         for event in result.of("notice"):
             context.notices.warn(event["text"], LateSettingWarning if event.get("late") else NpuDebugWarning)
-        self.record.notes += [event["text"] for event in result.of("note")]
+        self.record.notes += tuple(event["text"] for event in result.of("note"))
         self.record.simulated = any(event["simulated"] for event in result.of("report"))
         self._scope = scope = ExitedScope(self, self._request, env, self._plan.cwd)
         with context.notices.guard("gather the test's evidence"):

@@ -107,7 +107,7 @@ def _keep_proof(records: Sequence[Record], record: Record, name: str) -> int:
             other.details.proof = [
                 replace(p, line=numbers.get(p.line)) if p.file == name else p for p in other.details.proof
             ]
-            other.consequences = [replace(c, line=None) if c.file == name else c for c in other.consequences]
+            other.consequences = tuple(replace(c, line=None) if c.file == name else c for c in other.consequences)
             if other.cause.file == name:
                 other.cause = replace(other.cause, line=numbers.get(other.cause.line))
     return files.size_of(record.run / name)

@@ -46,7 +46,7 @@ class Router:
                         attempt.alarmed |= any(alarm in data for alarm in tail.log.alarms)
                         attempt.record.simulated |= tail.simulated
                         if file.first_seen <= attempt.record.started:
-                            attempt.continued.add(kind)
+                            attempt.continued |= {kind}
                         _append(attempt.make_home() / tail.log.folder / file.name, data)
                     elif self._elsewhere:
                         _append(self._elsewhere() / tail.log.folder / file.name, data)

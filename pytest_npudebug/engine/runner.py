@@ -72,7 +72,7 @@ class Runner(ABC):
     def judge(self, scope: Scope) -> None:
         __tracebackhide__ = True
         if misses := scope.misses(self.expectations):
-            self.record.misses = misses
+            self.record.misses = tuple(misses)
             Failure("\n".join(misses)).throw()
         if self.settings.check and (result := self.settings.check(self.context.holder(scope))) is False:
             Failure(f"npu_collect: check= returned {result}").throw()

@@ -33,7 +33,7 @@ def salvage(context: Context, clerk: Clerk, process: str, nodeid: str, report: p
         return
     attempt = clerk.begin(nodeid, running.started if running else clock.now())
     record = attempt.record
-    record.outcome, record.process, record.cards = "failed", process, running.cards if running else []
+    record.outcome, record.process, record.cards = "failed", process, tuple(running.cards if running else ())
     if running:
         attempt.home, attempt.work = (Path(name) if name else None for name in (running.home, running.work))
         attempt.bring_home()
@@ -47,7 +47,7 @@ def salvage(context: Context, clerk: Clerk, process: str, nodeid: str, report: p
         if stacks
         else Cause("crash", what, pid=about.pid if about else None)
     )
-    record.notes += [stacks] if stacks else []
+    record.notes += (stacks,) if stacks else ()
     found = diagnose(context.backends, _roots(attempt.home), console=console_of(report))
     attempt.diagnosis = or_else(
         found,

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
@@ -28,12 +27,20 @@ if TYPE_CHECKING:
     from pytest_npudebug.engine.cards import Cards
     from pytest_npudebug.engine.recovery import StandIn
 
-FIXTURES = frozenset({"npu_debug", "npu_collect", "npu_recipe_cache"})
 _PDB = "--pdb cannot stop in a new interpreter: marked tests run there without it. isolate=False keeps one here."
 
 
 class Engine:
-    def __init__(self, config: pytest.Config, flags: Any, start: Start, holder: Callable[[Scope], object]) -> None:
+    def __init__(
+        self,
+        config: pytest.Config,
+        flags: Any,
+        start: Start,
+        holder: Callable[[Scope], object],
+        asks: Callable[[pytest.Item], bool],
+    ) -> None:
+        """`holder` makes the fixtures' object; `asks` says whether a test has the marker or one of the fixtures."""
+        self._asks = asks
         self._runner: Runner | None = None
         self._stand_in: StandIn | None = None
         self._standing_in = False
@@ -115,10 +122,6 @@ class Engine:
             marks = (item.get_closest_marker(markers.MARKER) for item in session.items)
             self._cards.has_shared_tests = any(mark is None or mark.kwargs.get("isolate") is False for mark in marks)
 
-    def _asks(self, item: pytest.Item) -> bool:
-        marked = markers.MARKER in item.keywords and item.get_closest_marker(markers.MARKER) is not None
-        return marked or not FIXTURES.isdisjoint(getattr(item, "fixturenames", ()))
-
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> bool | None:
         """pytest-timeout runs again in the test's interpreter, where it can show the test's own stack."""
@@ -137,20 +140,18 @@ class Engine:
         __tracebackhide__ = True
         asks = self._asks(item)
         if asks or self.context.options.watch:
-            with self._refusing():
+            try:
                 self._attend(item, asks)
+            except NpuDebugError as error:
+                self._refuse(error)
         elif self.context.options.env or self.context.options.timeout:
             self._remarks["--npu-env and --npu-timeout reach only attended tests; --npu-watch attends them all"] = None
 
-    @contextmanager
-    def _refusing(self) -> Iterator[None]:
+    def _refuse(self, error: NpuDebugError) -> NoReturn:
         """Bad settings give one message, and no traceback."""
         __tracebackhide__ = True
-        try:
-            yield
-        except NpuDebugError as error:
-            self._refusal = Failure(f"npu_collect: {error}")
-            self._refusal.throw()
+        self._refusal = Failure(f"npu_collect: {error}")
+        self._refusal.throw()
 
     def _attend(self, item: pytest.Item, asks: bool, *, collect: bool = False) -> None:
         __tracebackhide__ = True
@@ -169,7 +170,7 @@ class Engine:
             self._hand_over(item, backstop)
             return
         attempt = self._clerk.begin(item.nodeid, clock.now())
-        attempt.record.cards, attempt.record.waited = cards, round(waited, 3)
+        attempt.record.cards, attempt.record.waited = tuple(cards), round(waited, 3)
         runner: Runner
         if settings.isolate:
             from pytest_npudebug.engine.isolated import IsolatedRunner
@@ -203,7 +204,7 @@ class Engine:
     def scope_of(self, item: pytest.Item, *, collect: bool) -> Scope:
         """Also serves `request.getfixturevalue`, for which the test was not prepared."""
         __tracebackhide__ = True
-        with self._refusing():
+        try:
             if self._runner is None:
                 self._attend(item, True, collect=collect)
             runner = self._runner
@@ -215,6 +216,8 @@ class Engine:
                 )
                 runner.configure()
             return runner.scope
+        except NpuDebugError as error:
+            self._refuse(error)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:

@@ -59,10 +59,6 @@ class Watcher:
         self._followed = [(key[0], tail) for key, tail in self._tails.items() if key in current or self.owns(key[1])]
 
     @property
-    def followed(self) -> list[Path]:
-        return [tail.root for _, tail in self._followed]
-
-    @property
     def hears_others(self) -> bool:
         return any(tail.others for _, tail in self._followed) or family.has_children()
 

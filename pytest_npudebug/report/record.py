@@ -50,32 +50,33 @@ class ProfileSummary:
     top_operators: list[str] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(slots=True)
 class Record:
     """Paths are relative to `run`."""
 
+    # Tuples, since a run holds a record for each test and the garbage collector would visit every empty list.
     nodeid: str
     attempt: int = 1
     outcome: str = "passed"
     dir: str | None = None
     simulated: bool = False
     cause: Cause | None = None
-    files: list[FileEntry] = field(default_factory=list)
+    files: tuple[FileEntry, ...] = ()
     details: Details | None = None
-    consequences: list[Cause] = field(default_factory=list)
+    consequences: tuple[Cause, ...] = ()
     #: The test whose fault had poisoned the process.
     follows: str | None = None
     process: str = "main"
     started: float = 0
-    cards: list[int] = field(default_factory=list)
+    cards: tuple[int, ...] = ()
     #: Seconds spent waiting for those cards.
     waited: float = 0
     #: The vendors' variables, and where each kind was expected. Empty where they are those of the process.
     settings: dict[str, str] = field(default_factory=dict)
     locations: dict[str, Target] = field(default_factory=dict)
     #: The expectations that did not hold.
-    misses: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    misses: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
     profile: ProfileSummary | None = None
     #: What `--npu-max-size` and `--npu-redact` took away, with its size.
     dropped: dict[str, int] = field(default_factory=dict)
@@ -112,7 +113,7 @@ class Record:
         if diagnosis:
             details = diagnosis.details
             self.cause = moved(diagnosis.cause)
-            self.consequences = [moved(cause) for cause in diagnosis.consequences]
+            self.consequences = tuple(map(moved, diagnosis.consequences))
             self.details = replace(
                 details,
                 proof=[

@@ -24,10 +24,10 @@ BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "
 def manifest(tmp_path):
     cause = Cause("kernel_fault", EVIL, kernel=EVIL, reason=EVIL, file="javascript:alert(1)", line=1)
     failed = Record(
-        f"test[{EVIL}]", outcome="failed", dir="t", cause=cause, settings={"NPU_COLLECT_PATH": EVIL}, misses=[EVIL]
+        f"test[{EVIL}]", outcome="failed", dir="t", cause=cause, settings={"NPU_COLLECT_PATH": EVIL}, misses=(EVIL,)
     )
     failed.details = Details(proof=[Proof(cause.file, 1, EVIL)])
-    failed.files = [FileEntry("plog", "t/a b#.log", "default", True, 5, True)]
+    failed.files = (FileEntry("plog", "t/a b#.log", "default", True, 5, True),)
     profiled = Record("test_fast", profile=ProfileSummary("complete", 3, {EVIL: 2, "Add": 1}, {}, [EVIL, "Add"]))
     plain = [Record(f"test_{number}[{EVIL if number == 1 else ''}]") for number in range(10_000)]
     made = Manifest(tmp_path, 1, True, [failed, profiled, *plain])
