@@ -1,4 +1,4 @@
-"""Feeds each parser mutated input for some seconds: `python tests/fuzz.py SECONDS [NAME...]`. Not run in CI."""
+"""Feeds each parser mutated input for some seconds: `python tests/fuzz.py [SECONDS [NAME...]]`. Not run in CI."""
 
 import random
 import sys
@@ -36,4 +36,4 @@ def fuzz(name, seconds):
 
 
 if __name__ == "__main__":
-    sys.exit(sum(fuzz(name, float(sys.argv[1])) for name in sys.argv[2:] or PARSERS) > 0)
+    sys.exit(sum(fuzz(name, float(sys.argv[1]) if sys.argv[1:] else 120) for name in sys.argv[2:] or PARSERS) > 0)

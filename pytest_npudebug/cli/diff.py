@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,8 @@ class Side:
     total: float
     counts: Mapping[str, int]
     times: Mapping[str, float] = field(default_factory=dict)
+    #: Rows whose time is missing from the total.
+    doubts: Sequence[str] = ()
 
 
 #: By kind, and by what tells several of a kind apart.
@@ -62,13 +64,17 @@ def _read(path: Path) -> Sides:
         for summary in (summarize(profile.path) for profile in profiles):
             counts.update(summary["op_types"])
             times.update(summary["op_times_us"])
-        sides["profile", ""] = Side(sum(profile.device_time_us for profile in profiles), counts, times)
+        doubts = [doubt for profile in profiles for doubt in profile.doubts]
+        sides["profile", ""] = Side(sum(profile.device_time_us for profile in profiles), counts, times, doubts)
     if not sides:
         raise NotFound(f"{path} is no graph, profile or run, and holds none")
     return sides
 
 
 def _compare(kind: str, name: str, a: Side, b: Side, threshold: float | None) -> dict[str, Any]:
+    doubts = [*a.doubts, *b.doubts]
+    if doubts and threshold is not None:
+        raise FormatError(f"the device time cannot be judged: {doubts[0]}")
     growth = (b.total - a.total) / a.total * 100 if a.total else None
     worse = threshold is not None and (b.total > 0 if growth is None else round(growth, 6) > threshold)
     counts = differences(a.counts, b.counts)
@@ -80,6 +86,7 @@ def _compare(kind: str, name: str, a: Side, b: Side, threshold: float | None) ->
         "b": round(b.total, 3),
         "change_percent": None if growth is None else round(growth, 2),
         "regression": worse,
+        "doubts": doubts,
         "op_types": {op: list(pair) for op, pair in counts.items()},
         "op_times_us": dict(
             sorted(((op, t) for op, t in times.items() if t[0] != t[1]), key=lambda item: -abs(item[1][1] - item[1][0]))
@@ -94,6 +101,7 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
     yield f"{title}: {found['a']:g} -> {found['b']:g} {_UNITS[found['kind']]}{change}"
     yield from (f"  {'+' if b > a else '-'} {op}: {a} -> {b}" for op, (a, b) in found["op_types"].items())
     yield from (f"    {op}: {a:.1f} -> {b:.1f} us" for op, (a, b) in list(found["op_times_us"].items())[:10])
+    yield from (f"  not counted in the time: {doubt}" for doubt in found["doubts"][:3])
     if not found["op_types"]:
         yield "  the same operator types and counts"
 

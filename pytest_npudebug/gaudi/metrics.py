@@ -101,7 +101,7 @@ def read_metrics(path: Path) -> Iterator[Metric]:
 def _metric(record: Any, path: Path) -> Metric:
     try:
         # On Python 3.11 the text format spells the trigger with the name of its enum.
-        name, trigger = str(record["metric_name"]), str(record["triggered_by"]).rpartition(".")[2]
+        name, trigger = record["metric_name"].strip(), str(record["triggered_by"]).rpartition(".")[2]
         time, fields = datetime.fromisoformat(record["generated_on"]), dict(record["statistics"])
         time.timestamp()
         if not fields or not all(type(fields[key]) is int for key in fields if key in ("TotalNumber", "TotalHit")):
@@ -144,6 +144,8 @@ class Metrics(Reader[Metric]):
                     yield Artifact((path,), problem_of(lambda path: _last(read_metrics(path)), path))
 
     def __iter__(self) -> Iterator[Metric]:
+        if isinstance(self._source, Path) and self._source.is_file():
+            return read_metrics(self._source)  # A file that was named is not passed over in silence.
         return (metric for artifact in self._artifacts() for metric in read_metrics(artifact.path))
 
     def latest(self, name: str) -> list[dict[str, Any]]:

@@ -11,7 +11,18 @@ import pytest
 
 from pytest_npudebug.cli import progress
 
-from support import KERNEL, age, fault_lines, plog_line, write, write_graph, write_kernel, write_plog, write_profile
+from support import (
+    KERNEL,
+    KERNEL_TABLE,
+    age,
+    fault_lines,
+    plog_line,
+    write,
+    write_graph,
+    write_kernel,
+    write_plog,
+    write_profile,
+)
 
 COMMAND = [sys.executable, "-m", "pytest_npudebug.cli"]
 
@@ -249,3 +260,10 @@ def test_selfcheck_holds_on_the_simulator_and_prints_where_a_runtime_differs(pro
         "DIFFERS ascend: NPU_COLLECT_PATH outranks" in result.text,
         "(ASCEND_CACHE_PATH)" in result.text,
     ) == (1, True, True)
+
+
+def test_a_missing_time_cannot_hide_a_regression(npudebug, tmp_path):
+    a, b = write_profile(tmp_path / "a"), write_profile(tmp_path / "b", KERNEL_TABLE.replace("1234.125", ""))
+    assert "not counted in the time" in npudebug("diff", a, b).text
+    result = npudebug("diff", a, b, "--threshold=10")
+    assert (result.status, "cannot be judged" in result.text) == (1, True)

@@ -83,3 +83,8 @@ def test_graphs_count_compilations_and_skip_cut_files(tmp_path):
         write(tmp_path / f"{name}-symbol.pbtxt", content)
     graphs = HabanaGraphs(tmp_path)
     assert (len(graphs), graphs.compilations, graphs[0].op_types) == (2, 1, {"add_fwd_f32": 1})
+
+
+def test_a_named_file_that_holds_no_metrics_is_an_error(tmp_path):
+    with pytest.raises(FormatError, match="neither a JSON nor a text metrics file"):
+        list(Metrics(write(tmp_path / "m.json", "// saved by hand\n[]")))
