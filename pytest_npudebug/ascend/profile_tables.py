@@ -78,12 +78,19 @@ def _query(path: Path, table: str, sql: str) -> Iterator[tuple[Any, ...]]:
         raise FormatError(f"{path}: is not a profile database, or is damaged: {error}") from None
 
 
-def read_kernels(path: Path) -> Iterator[KernelRun]:
+def _run(path: Path, name: str, type_: str | None, core: str | None, duration: float | None) -> KernelRun:
+    if duration is None:
+        return KernelRun(name, type_, core, 0, f"{path}: the kernel {name!r} has no duration")
     # A duration of -0.001 occurs where the clock was read in the wrong order.
+    return KernelRun(name, type_, core, max(duration, 0))
+
+
+def read_kernels(path: Path) -> Iterator[KernelRun]:
     if path.suffix == ".db":
         for source, sql in (("COMPUTE_TASK_INFO", _COMPUTE), ("COMMUNICATION_OP", _COMMUNICATION)):
             for name, type_, core, nanoseconds in _query(path, source, sql):
-                yield KernelRun(str(name), _known(type_), _known(core), max(_real(nanoseconds) or 0, 0) / 1000)
+                duration = _real(nanoseconds)
+                yield _run(path, str(name), _known(type_), _known(core), duration and duration / 1000)
         return
     table = Table(path, _KERNEL_COLUMNS, ["name", "duration"])
     for row in table:
@@ -91,7 +98,7 @@ def read_kernels(path: Path) -> Iterator[KernelRun]:
             raise FormatError(f"{path}: has a row that is no kernel, such as a total or a note: {row['name']!r}")
         known = row["name"], _known(row.get("type")), _known(row.get("core"))
         try:
-            yield KernelRun(*known, max(table.number(row, "duration") or 0, 0))
+            yield _run(path, *known, table.number(row, "duration"))
         except FormatError as error:
             if not table.gap:
                 raise

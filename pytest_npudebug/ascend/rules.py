@@ -41,7 +41,7 @@ RULES = (
     Rule(r"(?P<reason>NPU out of memory\..{0,200})", CODES["207018"]),
     Rule(r"halMemAlloc failed.*drvRetCode=6\b", CODES["207018"]),
     Rule(r"(?:Failed to (?:pre)?compile (?:op|Op|node)|[Cc]ompile op(?:erator)? failed, op)"
-         r" ?\[(?P<operator>[^\],]{1,200})", row("compile_failure", Role.ROOT, "compilation failed")),
+         r" ?\[(?P<operator>[^\],]{1,200})", CODES["E40021"]),
 )
 _END = r"(?=,|\.?\s*(?:\[FUNC:|$))"
 EXTRAS = (
@@ -54,7 +54,7 @@ EXTRAS = (
 )
 # fmt: on
 
-_NUMERIC = r"[1-5]07\d{3}"
+_NUMERIC = r"[1-5](?:07|61)\d{3}|500002"
 _CODE = re.compile(
     rf"(?:(?i:code|result|ret|returned|failed|error)(?: is)?\W{{1,4}}|assert (?=\d+ == 0))(?P<a>{_NUMERIC})\b"
     r"|(?:module_name=|\(|(?<![\w-]))(?P<b>E[A-Z0-9]\d{4})(?=\):|:|\[PID|\s*$|\s\[)"

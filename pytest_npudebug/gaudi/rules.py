@@ -40,8 +40,10 @@ RULES = (
          Meaning("out_of_memory", Role.ROOT, "the card ran out of memory", "Use a smaller batch or model.")),
     Rule(r"(?i)Engines timeout reached|No progress error",
          Meaning("timeout", Role.ROOT, "the card stopped making progress", _DFA_ADVICE, poisons=True)),
-    Rule(r"DFA detected",
+    Rule(r"DFA detected|Synapse detected a device critical error",
          Meaning("device_unavailable", Role.DETAIL, "the card reported a failure", _DFA_ADVICE, poisons=True)),
+    Rule(r"synStatus=26\b.*Device acquire failed",
+         Meaning("device_unavailable", Role.DETAIL, "the card could not be acquired", _CARD_ADVICE)),
 )
 # fmt: on
 

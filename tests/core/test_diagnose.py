@@ -138,3 +138,30 @@ def test_gaudi_lines_have_no_date_so_their_order_decides(backends, tmp_path):
     assert diagnose(backends, [tmp_path]).cause.code == "synStatus 20"
     write(tmp_path / "3/synapse_log.txt", lines[::-1])
     assert diagnose(backends, [tmp_path]).cause.code == "synStatus 8"
+
+
+@pytest.mark.parametrize(
+    ("console", "category", "code", "reason"),
+    [
+        (
+            [
+                "call aclnnX failed, error code is 161002",
+                "[PID: 4] 2026-03-04-12:00:00.730.116 Title(EZ1001): Too many dimensions.",
+            ],
+            "invalid_argument",
+            "EZ1001",
+            "Too many dimensions.",
+        ),
+        (
+            ["call aclnnX failed, error code is 561003"],
+            "environment",
+            "561003",
+            "call aclnnX failed, error code is 561003",
+        ),
+        (["call aclnnX failed, error code is 561103", "EL0004: No memory."], "out_of_memory", "EL0004", "No memory."),
+        (["sync failed, error code is 507013", "EL0004: No memory."], "kernel_fault", "507013", None),
+    ],
+)
+def test_an_operators_return_code_yields_to_the_message_behind_it(explain, console, category, code, reason):
+    cause = explain(console=console).cause
+    assert (cause.category, cause.code, cause.reason) == (category, code, reason)

@@ -21,6 +21,8 @@ LINES = [
     ("synStatus=8 [Device not found] Device acquire failed.", "device_unavailable"),
     ("synStatus=20 [Device already acquired]", "device_unavailable"),
     ("synStatus=synStatus 26 [Generic failure]", "unknown"),
+    ("synStatus=26 [Generic failure] Device acquire failed.", "device_unavailable"),
+    ("Synapse detected a device critical error that requires a restart.", "device_unavailable"),
     ("synStatus=0", None),
     ("[12:00:00.000000][PT_BRIDGE ][debug][tid:1] retrying after synStatus=8", None),
 ]
