@@ -32,12 +32,22 @@ def wrapper(summary: str) -> Meaning:
 _ROOT, _VICTIM, _DETAIL = Role.ROOT, Role.VICTIM, Role.DETAIL
 _COPY_ADVICE = "Look for memory that was freed too early, or for a peer that died while it was being read."
 _HOST_ADVICE = "Free memory on the host, or raise the container's limit."
-_INSTALL_ADVICE = "Check that the driver, CANN and its operator packages match each other and this chip."
+_STREAMS_ADVICE = "Capture fewer graphs, destroy what is unused, or end other processes on the card."
+INSTALL_ADVICE = "Check that the driver, CANN and its operator packages match each other and this chip."
 _RANKS_ADVICE = "Make every rank call it with the same count, dtype and operation."
 PORT_ADVICE = (
     "This is the host's state, not the tested code. Look for a leftover or concurrent process on these cards, "
     "and give each job its own HCCL_NPU_SOCKET_PORT_RANGE (--npu-lease does)."
 )
+_BAD_ARGUMENT = row("invalid_argument", _ROOT, "the runtime rejected an argument")
+_BAD_RANK_TABLE = row("communication", _ROOT, "the rank table is invalid", advice="Correct the rank table.")
+_NO_MODULE = row("environment", _ROOT, "the compiler cannot import a Python module", advice=INSTALL_ADVICE)
+
+
+def used_up(what: str) -> Meaning:
+    """Not `out_of_memory`, although torch_npu words it so: freeing memory does not help."""
+    return row("device_unavailable", _ROOT, f"the card has run out of {what}", advice=_STREAMS_ADVICE)
+
 
 CODES: dict[str, Meaning] = {
     "507015": fault("AI Core exception"),
@@ -72,6 +82,10 @@ CODES: dict[str, Meaning] = {
     "561103": wrapper("an aclnn operator failed internally"),
     "561002": wrapper("an aclnn operator could not tile its inputs"),
     "500002": wrapper("the graph engine failed"),
+    "500001": wrapper("ACL failed internally"),
+    "507001": wrapper("the card's task scheduler failed"),
+    "107002": wrapper("a call came from a thread that has no card set"),
+    "ERR02200": wrapper("a call from torch_npu into HCCL failed"),
     "ERR00100": wrapper("a call from torch_npu into ACL failed"),
     "507899": row("device_unavailable", _VICTIM, "the driver failed internally", poisons=True),
     "507901": row("device_unavailable", _VICTIM, "the link to the card closed", poisons=True),
@@ -89,6 +103,12 @@ CODES: dict[str, Meaning] = {
     "207004": row("device_unavailable", _ROOT, "there is no card"),
     "EL0001": row("device_unavailable", _ROOT, "the card is missing"),
     "107001": row("device_unavailable", _ROOT, "no visible card has that number"),
+    "207005": used_up("streams or another resource"),
+    "EL0006": used_up("streams or another resource"),
+    "207008": used_up("streams"),
+    "EL0009": used_up("streams"),
+    "207007": used_up("events"),
+    "EL0008": used_up("events"),
     "507010": fault("the card's heartbeat was lost", "device_unavailable"),
     "507053": fault("the card's memory failed", "device_unavailable"),
     "507054": fault("the card's memory has an uncorrectable ECC error", "device_unavailable"),
@@ -96,30 +116,46 @@ CODES: dict[str, Meaning] = {
     "E40001": row("environment", _ROOT, "the compiler rejected a variable"),
     "EE2002": row("environment", _ROOT, "the runtime rejected a variable"),
     "EI0001": row("environment", _ROOT, "HCCL rejected a variable"),
-    "E40020": row("environment", _ROOT, "the compiler cannot import a Python module", advice=_INSTALL_ADVICE),
-    "EE1015": row("environment", _ROOT, "the driver is too old for this call", advice=_INSTALL_ADVICE),
-    "561003": row("environment", _DETAIL, "no installed kernel fits this operator", advice=_INSTALL_ADVICE),
+    "E40020": _NO_MODULE,
+    "EC0010": _NO_MODULE,
+    "EI0008": row("environment", _ROOT, "the ranks have different versions of HCCL", advice=INSTALL_ADVICE),
+    "EE1015": row("environment", _ROOT, "the driver is too old for this call", advice=INSTALL_ADVICE),
+    "561003": row("environment", _DETAIL, "no installed kernel fits this operator", advice=INSTALL_ADVICE),
     "E40021": row("compile_failure", _ROOT, "compilation failed"),
+    "EZ3002": row("compile_failure", _ROOT, "unsupported dtypes or formats"),
     "EZ3003": row("compile_failure", _ROOT, "no engine supports this operator"),
     "E10056": row("environment", _ROOT, "data dumps were asked for together with exception dumps"),
-    "EE1001": row("invalid_argument", _ROOT, "the runtime rejected an argument"),
-    "107000": row("invalid_argument", _ROOT, "the runtime rejected an argument"),
+    "EE1001": _BAD_ARGUMENT,
+    "107000": _BAD_ARGUMENT,
     "EZ1001": row("invalid_argument", _ROOT, "an aclnn operator rejected an argument"),
     "161001": row("invalid_argument", _DETAIL, "an aclnn operator was given a null argument"),
     "161002": row("invalid_argument", _DETAIL, "an aclnn operator rejected an argument"),
-    "EE1003": row("invalid_argument", _ROOT, "the runtime rejected an argument"),
+    "EE1003": _BAD_ARGUMENT,
     "EI0003": row("invalid_argument", _ROOT, "a collective rejected an argument"),
     "107027": row("invalid_argument", _ROOT, "a stream was used while it was being captured"),
     "107030": row("invalid_argument", _ROOT, "a call is not allowed during graph capture"),
     "EI0002": row("communication", _VICTIM, "a peer never signalled", poisons=True),
     "EI0006": row("communication", _VICTIM, "a peer never connected"),
-    "EI0004": row("communication", _ROOT, "the rank table is invalid", advice="Correct the rank table."),
+    "EI0009": row("communication", _VICTIM, "the link to a peer could not be made"),
+    "EI0015": row("communication", _VICTIM, "not every rank joined the group"),
+    "EI0004": _BAD_RANK_TABLE,
+    "EI0014": _BAD_RANK_TABLE,
     "EI0005": row("communication", _ROOT, "the ranks gave a collective different arguments", advice=_RANKS_ADVICE),
     "EI0013": row("communication", _VICTIM, "a transfer to a peer failed", poisons=True),
     "EJ0002": row("communication", _ROOT, "the card's network port is down", advice="Check it with `hccn_tool`."),
     "EJ0003": row("communication", _ROOT, "HCCL's port is taken", advice=PORT_ADVICE),
     "EI0019": row("communication", _ROOT, "HCCL's port is taken", advice=PORT_ADVICE),
     "EJ0001": row("communication", _ROOT, "HCCL could not start; an earlier job may still run", advice=PORT_ADVICE),
+}
+
+#: Newer releases print `Title(code)`. How the title starts says what a code without a row means.
+TITLES: dict[tuple[str, ...], Meaning] = {
+    ("Invalid_Argument", "Invalid_Input", "Invalid_Attr"): row("invalid_argument", _ROOT, "CANN rejected an argument"),
+    ("Not_Supported",): row("invalid_argument", _ROOT, "CANN does not support what was asked for"),
+    ("Compilation_Error", "Unsupported_Operator"): CODES["E40021"],
+    ("Environment_Error", "Config_Error"): row("environment", _ROOT, "CANN rejected its environment or a setting"),
+    ("Package_Error",): row("environment", _ROOT, "a package of CANN is damaged or unsuitable", advice=INSTALL_ADVICE),
+    ("Communication_Error",): row("communication", _VICTIM, "an exchange with a peer failed"),
 }
 
 #: Other spellings of a code: the task scheduler's `retCode`, and the runtime's words in brackets.

@@ -10,13 +10,13 @@ BOOK = AscendRules()
 BY_CATEGORY = {
     "kernel_fault": "507015 507016 507035 507036 507018 507049 507050 507042 507043 507044 507045 507013 E39999",
     "timeout": "507014 507034 507017 507046 507047 EE1002 507048 E30008 107020",
-    "unknown": "507011 EZ9999 EH9999 EZ9903 ERR00100 507000 361001 561000 561103 561002 500002",
+    "unknown": "507011 EZ9999 EH9999 EZ9903 ERR00100 507000 361001 561000 561103 561002 500002 500001 507001 107002 ERR02200",
     "out_of_memory": "207001 207018 EL0004 EI0011 EE1013 EH0010",
-    "device_unavailable": "507899 507901 507033 507010 EL0001 507053 507054 207004 107001 EL0002 E30003 E39007",
-    "environment": "E40023 E10056 E40001 EE2002 EI0001 E40020 EE1015 561003",
-    "compile_failure": "E40021 EZ3003",
+    "device_unavailable": "507899 507901 507033 507010 EL0001 507053 507054 207004 107001 EL0002 E30003 E39007 207005 EL0006 207008 EL0009 207007 EL0008",
+    "environment": "E40023 E10056 E40001 EE2002 EI0001 E40020 EE1015 561003 EC0010 EI0008",
+    "compile_failure": "E40021 EZ3003 EZ3002",
     "invalid_argument": "EE1001 107000 EZ1001 107027 107030 161001 161002 EE1003 EI0003",
-    "communication": "507057 EI0002 EI0006 EJ0003 EI0019 EJ0001 EI0004 EI0005 EI0013 EJ0002",
+    "communication": "507057 EI0002 EI0006 EJ0003 EI0019 EJ0001 EI0004 EI0005 EI0013 EJ0002 EI0009 EI0014 EI0015",
 }
 CODE_CASES = [(code, category) for category, codes in BY_CATEGORY.items() for code in codes.split()]
 LINES = [
@@ -51,6 +51,17 @@ LINES = [
         Role.ROOT,
         {"reason": "NPU out of memory. Tried to allocate 2.00 GiB"},
     ),
+    ("EE1001: The argument is invalid.Reason: rtGetDevMsg execute failed", None, {}),
+    ("HCCL function error: HcclAllreduce, error code is 6", Role.WRAPPER, {}),
+    ("[SqCqManage]Alloc sq cq fail, stream_id=7", Role.ROOT, {}),
+    ("aclnnNew or aclnnNewGetWorkspaceSize not in libopapi.so", Role.ROOT, {"operator": "aclnnNew"}),
+    ("EZ9999: Parse dynamic kernel config fail.", Role.ROOT, {}),
+    ("EZ9999: MyConv do tiling failed, ret is -1.", Role.DETAIL, {"operator": "MyConv"}),
+    (
+        "op[MyMatmul], k is odd[FUNC:Check][FILE:my_matmul_tiling.cc][LINE:4]",
+        Role.DETAIL,
+        {"operator": "MyMatmul", "reason": "op[MyMatmul], k is odd"},
+    ),
     ("halMemAlloc failed: size=9, drvRetCode=6!", Role.ROOT, {}),
     ("Failed to compile Op [conv1]. (oppath: x)", Role.ROOT, {"operator": "conv1"}),
 ]
@@ -70,6 +81,24 @@ def test_pattern(line, role, fields):
     finding = BOOK.match(line)
     assert (finding and finding.meaning.role) == role
     assert {name: finding.fields[name] for name in fields} == fields
+
+
+@pytest.mark.parametrize(
+    ("titled", "category"),
+    [
+        ("Invalid_Argument_Null_Pointer(EE1004)", "invalid_argument"),
+        ("Not_Supported_Shape(E70010)", "invalid_argument"),
+        ("Compilation_Error(E20001)", "compile_failure"),
+        ("Environment_Error_Incorrect_Python_Version(E40002)", "environment"),
+        ("Package_Error_Verify_OPP(E30006)", "environment"),
+        ("Communication_Error_P2P(EI0010)", "communication"),
+        ("Execution_Error(EE1019)", "unknown"),
+        ("Invalid_Argument(EL0002)", "device_unavailable"),
+    ],
+)
+def test_a_title_explains_a_code_that_has_no_row(titled, category):
+    finding = BOOK.read_console(f"[PID: 1] 2026-03-04-12:00:00.000.000 {titled}: text")
+    assert (finding.fields["code"], finding.meaning.category) == (titled[-7:-1], category)
 
 
 def test_every_row_has_a_case():

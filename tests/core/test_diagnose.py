@@ -165,3 +165,12 @@ def test_gaudi_lines_have_no_date_so_their_order_decides(backends, tmp_path):
 def test_an_operators_return_code_yields_to_the_message_behind_it(explain, console, category, code, reason):
     cause = explain(console=console).cause
     assert (cause.category, cause.code, cause.reason) == (category, code, reason)
+
+
+def test_a_failed_request_for_the_error_text_is_not_the_cause(explain):
+    asking = [
+        line(5, "rtGetDevMsg:ErrCode=107002, desc=[context pointer null]"),
+        line(5, "FuncErrorReason:report error module_name=EE1001"),
+        line(5, "FuncErrorReason:rtGetDevMsg execute failed, reason=[context pointer null]"),
+    ]
+    assert explain(line(0, "rtSetDevice:ErrCode=507033"), *asking).cause.code == "507033"

@@ -12,6 +12,8 @@ LINES = [
     ("Failed to load tpc kernel for node: TPC1, GUID: sin_fwd_i8. Got error: GLUE_INCOMPATIBLE", "compile_failure"),
     ('TPC kernel with guid "sin_fwd_i8" doesn\'t support device GAUDI2', "compile_failure"),
     ("Graph optimization failed pass: allocateTensors", "compile_failure"),
+    ("synNodeCreateWithId failed for node: batch_gemm with synStatus 26 [Generic failure].", "compile_failure"),
+    ("RuntimeError: a collective is not supported during hpu graph capturing", "invalid_argument"),
     ("Graph compile failed. synStatus=synStatus 26 [Generic failure].", "compile_failure"),
     ("what():  Failed opening file /x/synapse_log.txt for writing: Read-only file system", "environment"),
     ('Environment variable "PT_HPU_LAZY_MODE"="true" converted to different value "0"', "environment"),
