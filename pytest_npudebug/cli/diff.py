@@ -28,6 +28,8 @@ class Side:
     times: Mapping[str, float] = field(default_factory=dict)
     #: Rows whose time is missing from the total.
     doubts: Sequence[str] = ()
+    #: False for a test whose profile is not complete, or has no kernel.
+    usable: bool = True
 
 
 #: By kind, and by what tells several of a kind apart.
@@ -46,7 +48,11 @@ def _of_run(run: Path) -> Sides:
     sides: Sides = {}
     for record in Manifest.read(run).last_attempts:
         if (profile := record.profile) and profile.state == "complete" and profile.device_time_us is not None:
-            sides["profile", record.nodeid] = Side(profile.device_time_us, profile.op_types, profile.op_times_us)
+            side = Side(profile.device_time_us, profile.op_types, profile.op_times_us, profile.doubts)
+            sides["profile", record.nodeid] = side
+        elif profile:
+            doubt = f"{record.nodeid} has no complete profile with kernels in {run}"
+            sides["profile", record.nodeid] = Side(0, {}, doubts=[doubt], usable=False)
         if record.path:
             sides |= _of_graphs(list(Graphs(record.path)), f"{record.nodeid} ")
     return sides
@@ -111,6 +117,9 @@ def diff(arguments: Namespace) -> Answer:
     a, b = map(_read, paths)
     if all(path.is_file() for path in paths):  # Two phases of one graph have different names.
         a, b = ({(kind, ""): side for (kind, _), side in sides.items()} for sides in (a, b))
+    # A test that never had a profile is no concern. One that has lost it must not slip past the threshold.
+    a = {key: side for key, side in a.items() if side.usable}
+    b = {key: side for key, side in b.items() if side.usable or key in a}
     found = [_compare(*key, a[key], b[key], arguments.threshold) for key in a if key in b]
     only_a, only_b = ([" ".join(key).strip() for key in one if key not in other] for one, other in ((a, b), (b, a)))
     if not found:

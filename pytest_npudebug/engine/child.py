@@ -10,7 +10,7 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -189,6 +189,11 @@ class Child:
             classes = [(cls.__module__, cls.__qualname__) for cls in warning_message.category.__mro__]
             where = warning_message.filename, warning_message.lineno
             self.send("warning", text=str(warning_message.message), classes=classes, where=where)
+
+    @pytest.fixture(scope="session")
+    def record_testsuite_property(self) -> Callable[[str, object], None]:
+        """Replaces pytest's own, which does nothing in a process that writes no JUnit file."""
+        return lambda name, value: self.send("suite property", name=name, value=str(value))
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         error = excinfo.value

@@ -110,6 +110,7 @@ class Clerk:
             dict(times.most_common()),
             dict(types),
             [name for name, _ in times.most_common(_TOP)],
+            [doubt for summary in summaries for doubt in summary.get("doubts", ())],
         )
 
     def keeps(self, attempt: Attempt) -> bool:

@@ -44,6 +44,8 @@ class Replay:
         self._launch(self.result)
         for event in self.result.of("warning"):
             notices.record(self._item.config, _warning(event), self._item.nodeid)
+        for event in self.result.of("suite property"):
+            _add_suite_property(self._item.config, event["name"], event["value"])
         for event in self.result.of("exit"):
             pytest.exit(event["reason"], event["status"])
         for event in self.result.of("collected") if self.result.of("missing") else ():
@@ -124,6 +126,15 @@ class Replay:
             return report
         report.longrepr.sections[:] = [tuple(section) for section in report.longrepr.sections]  # type: ignore[union-attr]
         return report
+
+
+def _add_suite_property(config: pytest.Config, name: str, value: str) -> None:
+    """Once, since a session fixture records it again in every interpreter."""
+    # Only a fixture offers this in public, and none runs in this process for the test.
+    writer: Any
+    for writer in config.pluginmanager.get_plugins():
+        if hasattr(writer, "add_global_property") and (name, value) not in writer.global_properties:
+            writer.add_global_property(name, value)
 
 
 def _warning(event: dict[str, Any]) -> warnings.WarningMessage:

@@ -48,6 +48,8 @@ class ProfileSummary:
     op_types: dict[str, int] = field(default_factory=dict)
     #: The five types with the most total time.
     top_operators: list[str] = field(default_factory=list)
+    #: Rows whose time could not be read.
+    doubts: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True)

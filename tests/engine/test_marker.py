@@ -80,6 +80,24 @@ def test_outcomes_output_warnings_and_properties_arrive(project, flags):
     ]
 
 
+@pytest.mark.smoke
+def test_a_property_of_the_suite_arrives_once(project):
+    project.tests(
+        PLAIN,
+        """
+        @pytest.fixture(scope="session")
+        def chip(record_testsuite_property): record_testsuite_property("chip", 910)
+
+        @pytest.mark.npu_collect
+        @pytest.mark.parametrize("turn", [1, 2])
+        def test_it(chip, turn): pass
+        """,
+    )
+    project.run("--junitxml=junit.xml").assert_outcomes(passed=2)
+    found = ET.parse("junit.xml").findall("testsuite/properties/property")
+    assert [each.attrib for each in found] == [{"name": "chip", "value": "910"}]
+
+
 def test_nothing_is_imported_or_created_when_nothing_asks(project):
     project.tests(
         PLAIN,

@@ -158,3 +158,24 @@ def test_diff_of_two_runs_fails_on_a_regression(project, npudebug, monkeypatch):
     assert [npudebug("diff", *runs, "--threshold", limit).status for limit in ("10", "15", "20%")] == [1, 0, 0]
     assert "test_it.py::test_it: 100 -> 115 us (+15%), a regression" in npudebug("diff", *runs, "--threshold=10").text
     assert npudebug("diff", *reversed(runs), "--threshold=0").status == 0
+
+
+@pytest.mark.parametrize("damage", ["lost", "a time is missing"])
+def test_a_threshold_refuses_a_run_whose_time_is_not_known(project, npudebug, monkeypatch, damage):
+    project.tests(
+        SIM,
+        """
+        def test_on_the_host(): pass
+
+        def test_it():
+            if os.environ["DAMAGE"] != "lost":
+                ascend.launch("Add", duration_us=float("nan" if os.environ["DAMAGE"] else "100"))
+        """,
+    )
+    for name, value in (("a", ""), ("b", damage)):
+        monkeypatch.setenv("DAMAGE", value)
+        project.run("--npu-profile", f"--npu-run-name={name}")
+    a, b = project.runs
+    assert npudebug("diff", a, a, "--threshold=0").status == 0
+    result = npudebug("diff", a, b, "--threshold=10")
+    assert (result.status, "cannot be judged" in result.text) == (1, True)
