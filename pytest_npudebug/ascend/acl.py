@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from pytest_npudebug.ascend.products import PRODUCTS
 from pytest_npudebug.core import files
 from pytest_npudebug.core.errors import FormatError
 from pytest_npudebug.core.text import shorten, suggest
 from pytest_npudebug.core.variables import Env
 
-PRODUCTS = ("A2", "A3", "350", "training", "inference", "200I-A2")
 MAX_SIZE = 10 * files.MIB
 MAX_DEPTH = 10
 _A2 = ("A2", "A3")

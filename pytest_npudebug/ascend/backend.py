@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_npudebug.ascend import debug_config, locations, phases, variables
 from pytest_npudebug.ascend.kinds import KINDS
+from pytest_npudebug.ascend.products import PRODUCTS
 from pytest_npudebug.core.backend import Backend, Profiler, Setup, hookimpl
 from pytest_npudebug.core.expect import Expectation
 from pytest_npudebug.core.variables import Changes, Env, Problem
@@ -40,7 +41,7 @@ class Ascend(Backend):
     lookalikes = ("ASCEND_VISIBLE_DEVICES", "NPU_COLLECT_PATH_EXE")
     kinds = KINDS
     arguments = ("graphs", "profile", "op_debug_config")
-    products = ("A2", "A3", "350", "training", "inference", "200I-A2")
+    products = PRODUCTS
     modules = ("torch_npu", _SIMULATOR)
     libraries = (*_FLUSHERS, "libascend_dump.so", "libascendcl.so")
     card_variables = ("ASCEND_RT_VISIBLE_DEVICES",)

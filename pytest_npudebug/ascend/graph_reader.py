@@ -45,6 +45,7 @@ class Node:
     control_inputs: tuple[str, ...] = ()
     input_descs: tuple[TensorDesc, ...] = ()
     output_descs: tuple[TensorDesc, ...] = ()
+    #: Only a `ge_proto` file says which node owns a subgraph.
     subgraphs: tuple[str, ...] = ()
     #: The compiled function, in phases after compilation.
     kernel: str | None = None

@@ -7,7 +7,8 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from pytest_npudebug.ascend import phases as table
-from pytest_npudebug.ascend.acl import PRODUCTS, check_file
+from pytest_npudebug.ascend.acl import check_file
+from pytest_npudebug.ascend.products import PRODUCTS
 from pytest_npudebug.cli.common import FAILED, FINE, Answer, existing
 from pytest_npudebug.core.text import unknown
 

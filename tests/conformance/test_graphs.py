@@ -91,6 +91,7 @@ def test_edges_shapes_and_subgraphs(name):
         ("x",),
     )
     assert graph.node("x").output_descs == (TensorDesc("DT_FLOAT16", (-1, 3), "ND"),)
+    assert graph.node("body/relu").input_descs == (TensorDesc("DT_FLOAT16", (2,), "ND"),)
     assert (graph.node("body/relu").graph, graph.graph_id) == ("body", 7)
 
 
@@ -109,6 +110,9 @@ def test_a_cut_anywhere_is_an_error_or_loses_no_node(path, tmp_path):
 def test_real_descriptors_and_fusion_results():
     kernels = [Kernel.read(path) for path in sorted(Path(SHARED / "samples/kernels").glob("[At]*.json"))]
     assert [kernel.operator for kernel in kernels] == ["AddCustom", "assign", "gatherv2", "gatherv2d"]
+    assert [(kernel.core_type, kernel.block_dim) for kernel in kernels] == [
+        *(("VectorCore", -1), ("AiCore", 1), ("AiCore", 32), (None, 16))
+    ]
     assert Graph(next(GRAPHS.glob("real-2023/ge_proto*"))).node("Variable/Assign").kernel == kernels[1].name
     fusions = Fusions(SHARED / "samples/kernels")
     fusions.assert_applied("RefreshInt64ToInt32FusionPass")
