@@ -42,6 +42,7 @@ def unused(root: Path, scale: int, rounds: int) -> Iterator[Row]:
 
 
 def watch(root: Path, scale: int, rounds: int) -> Iterator[Row]:
+    rounds *= 2
     yield ratio_row(f"--npu-watch, {2000 * scale:,} tests", trivial(root, scale, rounds, "--npu-watch"), 1.3, scale)
     (old := root / "logs/debug/plog").mkdir(parents=True)
     for number in range(5000 * scale):
@@ -80,7 +81,7 @@ def explain(root: Path, scale: int, rounds: int) -> Iterator[Row]:
     ours, grep = [*NPUDEBUG, "explain", "logs", "--json"], ["grep", "-rcF", "[ERROR]", "logs"]
     first = cost(ours, root, status=1)
     assert json.loads(first.output)["cause"]["kernel"] == inputs.KERNEL
-    ratio, cpu = compare(lambda: cost(ours, root, status=1).cpu, lambda: cost(grep, root).cpu, rounds)
+    ratio, cpu = compare(lambda: cost(ours, root, status=1).cpu, lambda: cost(grep, root).cpu, rounds * 5)
     megabytes = peak_megabytes(ours, root)
     figure, holds = f"{ratio:.2f}x, {megabytes:.0f} MB", ratio <= 2 and megabytes < 100
     yield Row(f"explain, {500 * scale:,} MB", figure, "<= 2x, < 100 MB", holds, cpu / scale)
@@ -131,7 +132,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     parser.add_argument("--scales", default="1,10", help="multiples of each target's size (default: 1,10)")
-    parser.add_argument("--rounds", type=int, default=9, help="at scale 1; a third as many above (default: 9)")
+    parser.add_argument("--rounds", type=int, default=9, help="short commands get more, large sizes fewer (default: 9)")
     arguments = parser.parse_args()
     print("| Work | Measured | Target | Holds | Cost per unit, against the first size |\n|---|---|---|---|---|")
     missed = False

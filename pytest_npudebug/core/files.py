@@ -128,7 +128,8 @@ def lines(file: BinaryIO) -> Iterator[bytes]:
 def blocks(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
     """Large pieces that end at a line's end, with their offsets. A line is cut at about `MAX_LINE`."""
     offset = file.tell()
-    while block := file.read(_BLOCK):
+    # Looking ahead for the line's end mostly saves copying the block to add it.
+    while block := file.read(_BLOCK + os.pread(file.fileno(), 1024, offset + _BLOCK).find(b"\n") + 1):
         if not block.endswith(b"\n"):
             block += next(lines(file), b"")
         yield offset, block
