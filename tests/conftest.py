@@ -1,3 +1,4 @@
+import ctypes
 import json
 import os
 import pkgutil
@@ -60,3 +61,16 @@ def npudebug(capsys):
         return SimpleNamespace(status=status, data=data, text="".join(capsys.readouterr()))
 
     return run
+
+
+@pytest.fixture
+def permissions_bind():
+    """Makes file modes hold for root too, by putting down the two capabilities that override them."""
+    libc = ctypes.CDLL(None)
+    header, sets = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    assert libc.capget(header, sets) == 0
+    effective, sets[0] = sets[0], sets[0] & ~0b110
+    assert libc.capset(header, sets) == 0
+    yield
+    sets[0] = effective
+    assert libc.capset(header, sets) == 0

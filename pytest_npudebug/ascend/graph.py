@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -116,6 +116,13 @@ def summarize(path: Path) -> dict[str, Any]:
     return {**facts, "nodes": graph.op_types.total(), "op_types": op_types, "onnx": graph.onnx and str(graph.onnx)}
 
 
+def _starts_like_a_graph(path: Path) -> bool:
+    """A file that the user names may have been renamed."""
+    with suppress(FormatError):
+        return re.match(rb"\W*(graph \{|ir_version:)", files.read_ends(path, 64)[0]) is not None
+    return False
+
+
 class Graphs(Reader[Graph]):
     """The dumps under a directory in the order of their writing, each once: `ge_proto` where there is one."""
 
@@ -123,8 +130,7 @@ class Graphs(Reader[Graph]):
 
     @staticmethod
     def find(root: Path, depth: int, since: float) -> Iterator[Artifact]:
-        renamed = os.path.isfile(root) and re.match(rb"\W*(graph \{|ir_version:)", files.read_ends(root, 64)[0])
-        for path in files.walk(root, depth, since, bool if renamed else _NAME.fullmatch):
+        for path in files.walk(root, depth, since, bool if _starts_like_a_graph(root) else _NAME.fullmatch):
             problem = problem_of(_check, path)
             yield Artifact((path,), problem, tuple(filter(None, [Graph(path).phase])))
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from pytest_npudebug.core.backend import Backend
 from pytest_npudebug.core.causes import Details, Diagnosis, Finding, Proof, Role
+from pytest_npudebug.core.errors import FormatError
 from pytest_npudebug.core.incidents import PEER_WAIT, QUIET, Incident, consequence_of, group, newest
 from pytest_npudebug.core.logscan import LOOK_AT, number_lines, scan_log
 
@@ -40,7 +42,8 @@ def diagnose(
     if printed and printed[0].head.meaning.category == diagnosis.cause.category:
         # The console often adds the code that the log leaves out.
         diagnosis.cause = replace(diagnosis.cause, code=diagnosis.cause.code or _code(printed[0], incident))
-    backend.enrich(diagnosis, roots)
+    with suppress(FormatError, OSError):  # A file that cannot be read costs a detail, not the cause.
+        backend.enrich(diagnosis, roots)
     return diagnosis
 
 

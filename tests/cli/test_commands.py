@@ -155,6 +155,7 @@ def test_diff_of_two_phases_and_of_two_directories(tmp_path, npudebug):
     )
 
 
+@pytest.mark.usefixtures("permissions_bind")
 def test_a_hostile_tree_neither_hangs_nor_crashes_a_command_and_is_not_written_to(tmp_path, npudebug):
     root = tmp_path / os.fsdecode(b"tree \xff")
     write_plog(root, fault_lines())
@@ -195,6 +196,28 @@ def test_a_hostile_tree_neither_hangs_nor_crashes_a_command_and_is_not_written_t
         for command in (["show", path], ["acl", path], ["diff", path, path], ["report", path]):
             assert npudebug(*command).status in (0, 1, 2)
     assert snapshot(profile) == before
+
+
+@pytest.mark.usefixtures("permissions_bind")
+@pytest.mark.parametrize("mode", [0o000, 0o400, 0o100], ids=["closed", "listed only", "entered only"])
+def test_a_closed_folder_costs_no_answer_about_the_rest(tmp_path, npudebug, mode):
+    folders = [tmp_path / "theirs", tmp_path / "ours"]
+    for folder in folders:
+        write_plog(folder, fault_lines() if folder.name == "ours" else [plog_line("fine", level="INFO")])
+        write_graph(folder, "Build", "Add")
+        write_kernel(folder, "te_add_0123abcd")
+        write(folder / "7.recipe", "recipe")
+        write(folder / "7.metadata", "metadata")
+    closed = [folders[0], write_profile(tmp_path / "profile") / "ASCEND_PROFILER_OUTPUT"]
+    for folder in closed:
+        folder.chmod(mode)
+    try:
+        assert npudebug("explain", tmp_path).data["cause"]["kernel"] == KERNEL
+        assert npudebug("check", tmp_path, "--expect=plog,graph,kernel,recipe").status == 0
+        assert npudebug("check", tmp_path, "--expect=profile").status == 1
+    finally:
+        for folder in closed:
+            folder.chmod(0o700)
 
 
 @pytest.mark.parametrize(
