@@ -32,7 +32,7 @@ _OPTIONS_OFF: dict[str, object] = {
     "no_summary": True,
     "no_header": True,
 }
-_PLUGINS_OFF = ("lfplugin", "nfplugin", "stepwiseplugin", "rerunfailures")
+_PLUGINS_OFF = ("lfplugin", "nfplugin", "stepwiseplugin", "rerunfailures", "pytest_forked")
 
 
 def key_of(item: pytest.Item) -> list[str]:

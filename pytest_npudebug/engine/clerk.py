@@ -18,7 +18,7 @@ from pytest_npudebug.engine import retention, rundir
 from pytest_npudebug.engine.attempt import Attempt
 from pytest_npudebug.engine.context import Context
 from pytest_npudebug.engine.plan import PROFILE
-from pytest_npudebug.report.manifest import ABOUT, CURRENT, JOURNAL, Process, Running
+from pytest_npudebug.report.manifest import ABOUT, CURRENT, JOURNAL, PROCESSES, Process, Running, read_journal
 from pytest_npudebug.report.record import FileEntry, ProfileSummary, Record
 
 _TOP = 5
@@ -140,8 +140,25 @@ class Clerk:
             attempt.settled = True
             self.records.append(record)
         self._write(record)
+        if os.getpid() == self.about.pid:  # A fork leaves the rest to `adopt_journal`.
+            self._pass_on(record)
+
+    @property
+    def journal_size(self) -> int:
+        return files.size_of(self._run.path / PROCESSES / self._run.process / JOURNAL)
+
+    def adopt_journal(self, offset: int, since: float) -> None:
+        """Take over the records that a fork of this process has written from `offset` on."""
+        known = {record.started for record in self.records[-1:]}
+        written = {record.started: record for record in read_journal(self._run.own, self._run.path, offset)}
+        for record in (record for started, record in written.items() if started >= since and started not in known):
+            self._attempts[record.nodeid] += 1
+            self.records.append(record)
+            self._pass_on(record)
+
+    def _pass_on(self, record: Record) -> None:
         if record.dir and (limit := self._context.options.max_size):
-            with guard("keep the run within its size"):
+            with self._context.notices.guard("keep the run within its size"):
                 self._bound(record, limit)
         self.on_record(record)
 

@@ -1,4 +1,4 @@
-"""Saving the evidence of a pytest process that died: an xdist worker, or the stand-in for a poisoned one."""
+"""Saving the evidence of a pytest process that died: an xdist worker, a fork, or the stand-in for a poisoned one."""
 
 from __future__ import annotations
 
@@ -71,7 +71,8 @@ def salvage(context: Context, clerk: Clerk, process: str, nodeid: str, report: p
     clerk.settle(attempt)
     add_section(report, terminal.section(record, context.run.public))
     report.user_properties += junit.properties(record, context.run.public)
-    (folder / manifest.CURRENT).unlink(missing_ok=True)
+    if process != context.run.process:
+        (folder / manifest.CURRENT).unlink(missing_ok=True)
 
 
 def _roots(home: Path | None) -> Sequence[Path]:
@@ -92,9 +93,10 @@ def _share_out(context: Context, attempt: Attempt, about: manifest.Process, fold
     watcher.follow([env], Path(about.cwd))
     watcher.drain(last=True)
     watcher.deliver(attempt, unfinished=True)
-    sweep(context, watcher.staging, folder, keep=True)
-    if not watcher.staging.is_relative_to(context.run.path) and not files.entries(watcher.staging.parent):
-        rundir.remove(watcher.staging.parent)
+    if folder.name != context.run.process:  # A fork shared its staging with this process, which goes on using it.
+        sweep(context, watcher.staging, folder, keep=True)
+        if not watcher.staging.is_relative_to(context.run.path) and not files.entries(watcher.staging.parent):
+            rundir.remove(watcher.staging.parent)
     return Site(
         context.backends.kinds,
         env,

@@ -68,6 +68,10 @@ class Engine:
                     self._watch(flags)
         except NpuDebugError as error:
             raise pytest.UsageError(f"npudebug: {error}") from None
+        if config.pluginmanager.hasplugin("pytest_forked"):
+            from pytest_npudebug.engine.forks import Forks
+
+            config.pluginmanager.register(Forks(context, self._clerk, self._process, asks), "npudebug-forks")
         if context.options.recover:
             config.pluginmanager.register(_NextItem(self), "npudebug-next-item")
 

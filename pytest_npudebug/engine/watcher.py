@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections import deque
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -66,6 +67,11 @@ class Watcher:
         if thorough or clock.elapsed() >= self._next_thorough:
             thorough, self._next_thorough = True, clock.elapsed() + _THOROUGH_SECONDS
         return self.router.drain(self._followed, thorough=thorough, last=last)
+
+    def skip(self) -> None:
+        """Pass over what a fork of this process has shared out already."""
+        for _, tail in self._followed:
+            deque(tail.poll(clock.now(), thorough=True), maxlen=0)
 
     def deliver(self, attempt: Attempt | None, *, unfinished: bool = False) -> None:
         """Move finished dumps and graphs to the attempt; with None, those from between tests out of the way.

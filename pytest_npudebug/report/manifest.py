@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -105,13 +106,8 @@ class Manifest:
         for folder in self.process_dirs():
             if process := read_about(folder):
                 self.processes[folder.name] = process
-            if folder.name == skip:
-                continue
-            with suppress(FormatError), files.open_regular(folder / JOURNAL) as journal:
-                for line in journal:
-                    with suppress(ValueError, TypeError, RecursionError):  # A full disk or a kill cuts a line short.
-                        record = Record.from_json(json.loads(line), self.run)
-                        records[record.process, record.nodeid, record.started] = record
+            for record in read_journal(folder, self.run) if folder.name != skip else ():
+                records[record.process, record.nodeid, record.started] = record
         self.tests = sorted(records.values(), key=lambda record: record.started)
         attempts = Counter[str]()
         for record in self.tests:
@@ -127,6 +123,14 @@ class Manifest:
 
     def locations_of(self, record: Record) -> dict[str, Target]:
         return record.locations or self.processes.get(record.process, Process()).locations
+
+
+def read_journal(folder: Path, run: Path, offset: int = 0) -> Iterator[Record]:
+    with suppress(FormatError), files.open_regular(folder / JOURNAL) as journal:
+        journal.seek(offset)
+        for line in journal:
+            with suppress(ValueError, TypeError, RecursionError):  # A full disk or a kill cuts a line short.
+                yield Record.from_json(json.loads(line), run)
 
 
 def read_about(folder: Path) -> Process | None:
