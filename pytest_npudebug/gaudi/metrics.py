@@ -6,6 +6,7 @@ import ast
 import io
 import json
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -64,6 +65,15 @@ def _json_records(text: io.TextIOWrapper) -> Iterator[object]:
             yield record
 
 
+def _literal(text: str) -> Any:
+    """A value as Python printed it, if the JSON format could hold it too."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # Python only warns of some damage, such as `1if`.
+        value = ast.literal_eval(text)
+    json.dumps(value)
+    return value
+
+
 def _text_records(text: io.TextIOWrapper) -> Iterator[object]:
     record: dict[str, Any] = {}
     for number, line in enumerate(iter(lambda: text.readline(files.MAX_LINE), ""), 1):
@@ -77,8 +87,8 @@ def _text_records(text: io.TextIOWrapper) -> Iterator[object]:
             record["statistics"] = {}
         elif key:
             try:
-                record["statistics"][key] = ast.literal_eval(value)
-            except (KeyError, ValueError, SyntaxError, TypeError, MemoryError):
+                record["statistics"][key] = _literal(value)
+            except (KeyError, ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
                 raise ValueError(f"line {number} is cut short or damaged: {line[:60]!r}") from None
         elif colon:
             raise ValueError(f"line {number} has no name")

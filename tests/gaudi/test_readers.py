@@ -88,3 +88,11 @@ def test_graphs_count_compilations_and_skip_cut_files(tmp_path):
 def test_a_named_file_that_holds_no_metrics_is_an_error(tmp_path):
     with pytest.raises(FormatError, match="neither a JSON nor a text metrics file"):
         list(Metrics(write(tmp_path / "m.json", "// saved by hand\n[]")))
+
+
+@pytest.mark.parametrize("value", ["1if", "{(1, 2): 3}", "{1}", "1j", "-" * 5000 + "1"], ids=lambda text: text[:12])
+def test_a_damaged_value_is_one_error_and_no_warning(tmp_path, recwarn, value):
+    path = write(tmp_path / "metrics.txt", f"Metric name: a\nTriggered by: b\nStatistics:\n\tTotal: {value}\n")
+    with pytest.raises(FormatError, match="line 4 is cut short or damaged"):
+        list(Metrics(path))
+    assert not recwarn
