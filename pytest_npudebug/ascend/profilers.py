@@ -18,6 +18,7 @@ from typing import Any
 from pytest_npudebug.ascend import locations, profile_options
 from pytest_npudebug.ascend.acl import AclConfig
 from pytest_npudebug.ascend.profile import Profiles
+from pytest_npudebug.core import files
 from pytest_npudebug.core.errors import SettingError
 from pytest_npudebug.core.files import ANY_DEPTH
 from pytest_npudebug.core.variables import Env
@@ -39,7 +40,7 @@ class TorchNpuProfiler:
         for name in ("PROFILING_MODE", "PROFILER_SAMPLECONFIG"):
             if env.get(name):
                 return f"{name} is set, which turns torch_npu's profiler into a no-op. Remove it"
-        if locations.acl_section(env, Path.cwd(), "profiler").get("switch") == "on":
+        if locations.acl_section(env, files.cwd(), "profiler").get("switch") == "on":
             return "the acl.json in TORCH_ACL_INIT_CONFIG_PATH already profiles this process. Use only one of them"
         return None
 

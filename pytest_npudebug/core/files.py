@@ -31,6 +31,14 @@ def is_safe(path: StrPath) -> bool:
     return SAFE_PATH.fullmatch(os.fspath(path)) is not None
 
 
+def cwd() -> Path:
+    """The working directory, even if a test has deleted it: the kernel still knows its name."""
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        return Path(os.readlink("/proc/self/cwd").removesuffix(" (deleted)"))
+
+
 def entries(directory: StrPath) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(directory) as found:

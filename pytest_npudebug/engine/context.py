@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_npudebug.core import variables
+from pytest_npudebug.core import files, variables
 from pytest_npudebug.core.backend import Backends
 from pytest_npudebug.core.errors import SettingError
 from pytest_npudebug.core.expect import Expectation, Target
@@ -81,7 +81,7 @@ class Context:
         made = plan.make_plan(
             self.backends,
             request,
-            self.cwd if settings.isolate else Path.cwd(),
+            self.cwd if settings.isolate else files.cwd(),
             label=f"npudebug-{self.run.name}/{label}",
             defaults=self.options.env,
             cards=cards,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_npudebug.core import variables
+from pytest_npudebug.core import files, variables
 from pytest_npudebug.core.causes import Cause, Details, Diagnosis
 from pytest_npudebug.core.errors import LateSettingWarning
 from pytest_npudebug.core.expect import Sighting
@@ -175,7 +175,7 @@ class InProcessRunner(Runner):
             name = kind.ladder.rungs[0].variable if kind.log else ""
             moved = os.environ.get(name) and os.environ[name] != effective.get(name)
             if moved and (name in late or kind.name in self.attempt.continued):
-                wanted, real = Path(os.environ[name]), kind.ladder.resolve(effective, Path.cwd())
+                wanted, real = Path(os.environ[name]), kind.ladder.resolve(effective, files.cwd())
                 if real and not any(found.problem is None for found in kind.find(wanted, real.depth, 0)):
                     summary = f"{name} was set after the log library had loaded, so it had no effect"
                     reason = f"this process kept writing under {real.dir}, not under {wanted}"

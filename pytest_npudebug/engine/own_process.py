@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from pytest_npudebug.core import files
 from pytest_npudebug.core.backend import Backends
 from pytest_npudebug.core.settings import Request, Settings
 from pytest_npudebug.core.site import Site
@@ -30,7 +31,7 @@ class OwnProcessScope(Scope):
         self.settings = Settings(profile=test["profile"], recipe_cache=test["recipe_cache"])
         self._runtimes = Runtimes(self.backends)
         # What the test was given, not what it may have done to os.environ since.
-        self._env, self._cwd = dict(os.environ), Path.cwd()
+        self._env, self._cwd = dict(os.environ), files.cwd()
 
     @property
     def dir(self) -> Path:

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pytest_npudebug.core import variables
+from pytest_npudebug.core import files, variables
 from pytest_npudebug.core.artifacts import Artifact
 from pytest_npudebug.core.backend import Backends
 from pytest_npudebug.core.causes import Diagnosis
@@ -83,8 +83,8 @@ class Scope(ABC):
 
     def _checked(self, values: Mapping[str, object]) -> Changes:
         __tracebackhide__ = True
-        changes = spell_all(values, self.backends, lambda: self.dir, Path.cwd())
-        problems = self.backends.problems(variables.apply(self.environ, changes), Path.cwd(), only=changes)
+        changes = spell_all(values, self.backends, lambda: self.dir, files.cwd())
+        problems = self.backends.problems(variables.apply(self.environ, changes), files.cwd(), only=changes)
         for text in raise_errors(problems):
             self.warn(text)
         if any(changes.values()):

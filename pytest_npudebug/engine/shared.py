@@ -93,7 +93,7 @@ class SharedProcess:
         """Follow wherever this process and its children write now."""
         context, watcher, about = self._context, self.watcher, self._clerk.about
         effective = context.runtimes.effective(os.environ)
-        watcher.follow([effective, os.environ], Path.cwd())
+        watcher.follow([effective, os.environ], files.cwd())
         if not about.locations:
             about.settings, about.locations = context.vendor_variables(effective), context.targets(self.site(effective))
         with context.notices.guard("write into the run directory"):
@@ -104,7 +104,7 @@ class SharedProcess:
         return Site(
             self._context.backends.kinds,
             env,
-            Path.cwd(),
+            files.cwd(),
             since=since,
             owned=[*([attempt.work] if attempt and attempt.work else []), *watcher.own],
             live=True,

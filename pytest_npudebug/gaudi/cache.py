@@ -128,7 +128,7 @@ class RecipeCache:
         if self.path is None:
             return
         real = self.path.resolve()
-        if any(precious.is_relative_to(real) for precious in (Path.cwd(), Path.home().resolve(), passwd_home())):
+        if any(precious.is_relative_to(real) for precious in (files.cwd(), Path.home().resolve(), passwd_home())):
             raise SettingError(f"refusing to empty {self.path}: it holds the home or the working directory.")
         for recipe in self.entries():
             with suppress(OSError):

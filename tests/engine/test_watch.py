@@ -375,3 +375,22 @@ def test_a_killed_run_can_still_be_explained(project, npudebug, monkeypatch, out
     data = npudebug("explain", output).data
     assert (data["cause"]["operator"], data["running"], data["simulated"]) == ("GatherV2", ["test_it.py::test_b"], True)
     assert "did not finish" in npudebug("check", output, "--expect", "plog").text
+
+
+def test_a_test_that_deletes_its_working_directory_is_still_explained(project):
+    project.tests(
+        SIM,
+        """
+        import tempfile
+
+        def test_it():
+            ascend.gather(4, [9])
+            with tempfile.TemporaryDirectory() as folder:
+                os.chdir(folder)
+            ascend.launch("MatMul")
+
+        def test_next(npu_debug): assert npu_debug.where("plog").rule == "ASCEND_PROCESS_LOG_PATH"
+        """,
+    )
+    project.run("--npu-watch").assert_outcomes(failed=1, passed=1)
+    assert project.records["test_it"]["cause"]["operator"] == "GatherV2"
