@@ -50,7 +50,7 @@ class Kernel:
             return fields.get(key) if isinstance(fields, dict) and type(fields.get(key)) is type_ else None
 
         binary = f"{get('binFileName', str) or ''}{get('binFileSuffix', str) or '.o'}"
-        if not get("binFileName", str) or "/" in binary:
+        if not get("binFileName", str) or "/" in binary or not binary.isprintable():
             raise FormatError(f"{path}: is not a kernel descriptor: it has no usable binFileName")
         name = get("kernelName", str) or path.stem
         return cls(

@@ -64,7 +64,7 @@ def walk(root: Path, depth: int = ANY_DEPTH, since: float = 0, named: Callable[[
 def modified(path: StrPath) -> float:
     try:
         return os.stat(path).st_mtime
-    except OSError:
+    except (OSError, ValueError):
         return 0.0
 
 

@@ -110,8 +110,8 @@ def _profiles(manifest: Manifest) -> Iterator[str]:
         yield f"{'device time':>14}  test, and its operator types with the most time"
     for record, profile in timed[:_PROFILES_LISTED]:
         yield f"{profile.device_time_us:>11.1f} us  {record.nodeid}{' (simulated)' if record.simulated else ''}"
-        if profile.top_operators:
-            yield " " * 18 + ", ".join(f"{name} {profile.op_times_us[name]:.1f}" for name in profile.top_operators)
+        if top := [name for name in profile.top_operators if name in profile.op_times_us]:
+            yield " " * 18 + ", ".join(f"{name} {profile.op_times_us[name]:.1f}" for name in top)
     if len(timed) > _PROFILES_LISTED:
         yield f"{'':>16}and {len(timed) - _PROFILES_LISTED} more, in report.html"
     if lacking := [(record, profile) for record, profile in profiled if profile.state != "complete"]:

@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_npudebug import FormatError, NotFound, SettingError
-from pytest_npudebug.ascend import ExceptionDump, Fusions, Graph, Graphs, Kernels, Plogs, phases
+from pytest_npudebug.ascend import ExceptionDump, Fusions, Graph, Graphs, Kernel, Kernels, Plogs, phases
 
 from support import T0, graph_text, plog_line, write, write_graph, write_kernel, write_plog
 
@@ -167,3 +167,11 @@ def test_fusion_records_whose_keys_repeat_all_count(tmp_path):
         fusions.assert_applied("Frist")
     with pytest.raises(AssertionError, match="when its process exits"):
         Fusions(tmp_path / "FE/2").assert_applied("First")
+
+
+@pytest.mark.parametrize("name", ["te\\ud800", "te\\u0000", "../te"])
+def test_a_descriptor_whose_binary_cannot_be_a_file_name_is_no_kernel(tmp_path, name):
+    path = write(tmp_path / "te_a.json", f'{{"binFileName": "{name}"}}')
+    with pytest.raises(FormatError, match="no usable binFileName"):
+        Kernel.read(path)
+    assert list(Kernels(tmp_path)) == []

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pytest_npudebug.core.causes import Cause, Details, Proof
-from pytest_npudebug.report import html
+from pytest_npudebug.report import html, terminal
 from pytest_npudebug.report.manifest import Manifest
 from pytest_npudebug.report.record import FileEntry, ProfileSummary, Record
 
@@ -114,3 +114,8 @@ def test_in_a_browser_the_filter_works_on_ten_thousand_tests(manifest, tmp_path,
         pytest.skip("this system does not let Chromium make its sandbox")
     assert json.loads(re.search(r"<body>(.*)</body>", result.stdout, re.S)[1]) == [[11, 1, 0, 10_002], 0, background]
     assert "pwned" not in result.stdout
+
+
+def test_a_top_operator_with_no_time_is_left_out(tmp_path):
+    record = Record("test_it", profile=ProfileSummary("complete", 3, {"Add": 1}, {}, ["Lost", "Add"]))
+    assert "Add 1.0" in [line.strip() for line in terminal.closing(Manifest(tmp_path, 1, True, [record]))]
