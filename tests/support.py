@@ -21,6 +21,12 @@ KERNEL = "GatherV2_00112233445566778899aabbccddeeff_high_performance"
 T0 = datetime(2026, 3, 4, 12, 0, 0)
 
 
+def each_recorded(name, values, label):
+    """Parametrize over material from ../shared. Without it the list is empty, on which old pytest calls `ids`."""
+    assert values or not SHARED.is_dir(), "no recorded case matches"
+    return pytest.mark.parametrize(name, values, ids=list(map(label, values)))
+
+
 class Project:
     """A directory with a short path, so that runs work in place unless a test says otherwise."""
 

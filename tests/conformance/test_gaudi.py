@@ -9,7 +9,7 @@ import pytest
 from pytest_npudebug import RecipeCache, SettingError
 from pytest_npudebug.gaudi import HabanaLogs, Metrics, flags, locations
 
-from support import SHARED, needs_shared, write
+from support import SHARED, each_recorded, needs_shared, write
 
 pytestmark = needs_shared
 SAMPLES = SHARED / "samples/gaudi"
@@ -17,9 +17,7 @@ CASES = json.loads((SHARED / "cases/gaudi.json").read_text()) if SHARED.is_dir()
 
 
 def each_case(pattern):
-    return pytest.mark.parametrize(
-        "case", [case for case in CASES if re.match(pattern, case["id"])], ids=lambda case: case["id"]
-    )
+    return each_recorded("case", [case for case in CASES if re.match(pattern, case["id"])], lambda case: case["id"])
 
 
 def env_at_first_read(case):
@@ -102,7 +100,7 @@ def test_who_deletes_on_start(case, tmp_path):
     assert notes.exists() == ("{root}/c/notes.txt" in case["observed"]["files"])
 
 
-@pytest.mark.parametrize("path", sorted(SAMPLES.glob("*/*")), ids=lambda path: f"{path.parent.name}/{path.name}")
+@each_recorded("path", sorted(SAMPLES.glob("*/*")), lambda path: f"{path.parent.name}/{path.name}")
 def test_every_metrics_file_reads(path, npudebug):
     result = npudebug("show", path)
     assert (result.status, result.data["kind"]) == (0, "metrics")
@@ -110,9 +108,7 @@ def test_every_metrics_file_reads(path, npudebug):
         assert (Metrics(path).compilations, Metrics(path).cpu_fallbacks) == (2, {"aten::digamma.out": 1})
 
 
-@pytest.mark.parametrize(
-    "path", [*sorted(SAMPLES.glob("pytorch_log*")), *SAMPLES.glob("console*")], ids=lambda path: path.name
-)
+@each_recorded("path", [*sorted(SAMPLES.glob("pytorch_log*")), *SAMPLES.glob("console*")], lambda path: path.name)
 def test_every_log_reads(path, npudebug):
     assert len(HabanaLogs(path)) == len(re.findall(r"(?m)^\[", path.read_text()))
     assert npudebug("show", path).data["kind"] == "habana_log"

@@ -10,7 +10,7 @@ import pytest
 from pytest_npudebug.ascend import Fusions, Graph, Kernel, debug_config, phases
 from pytest_npudebug.ascend.graph_reader import Edge, TensorDesc
 
-from support import SHARED, needs_shared, write
+from support import SHARED, each_recorded, needs_shared, write
 
 pytestmark = needs_shared
 GRAPHS = SHARED / "samples/graphs"
@@ -19,7 +19,7 @@ GRAPHS = SHARED / "samples/graphs"
 def each_case(prefix):
     path = SHARED / "cases/ge.json"
     found = [case for case in (json.loads(path.read_text()) if path.exists() else []) if re.match(prefix, case["id"])]
-    return pytest.mark.parametrize("case", found, ids=lambda case: case["id"])
+    return each_recorded("case", found, lambda case: case["id"])
 
 
 def test_the_phase_table():
@@ -68,7 +68,7 @@ def test_debug_config(case, tmp_path):
     assert bool(debug_config.conflict(items, collecting=True)) == (observed["memory_check"] == "1")
 
 
-@pytest.mark.parametrize("path", sorted(GRAPHS.rglob("ge_proto*")), ids=lambda path: path.parent.name)
+@each_recorded("path", sorted(GRAPHS.rglob("ge_proto*")), lambda path: path.parent.name)
 def test_both_formats_of_a_graph_read_alike(path, npudebug):
     graph = Graph(path)
     typed = re.findall(r'(?m)^    type: "(.*)"$', path.read_text())
@@ -95,7 +95,7 @@ def test_edges_shapes_and_subgraphs(name):
     assert (graph.node("body/relu").graph, graph.graph_id) == ("body", 7)
 
 
-@pytest.mark.parametrize("path", sorted(GRAPHS.glob("generated-9.2/content-3/ge_[po]*")), ids=lambda path: path.name)
+@each_recorded("path", sorted(GRAPHS.glob("generated-9.2/content-3/ge_[po]*")), lambda path: path.name)
 def test_a_cut_anywhere_is_an_error_or_loses_no_node(path, tmp_path):
     data, whole = path.read_bytes(), Graph(path).op_types
     ends = [found.end() for found in re.finditer(rb"\n\}\n", data)]

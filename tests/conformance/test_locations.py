@@ -10,7 +10,7 @@ import pytest
 from pytest_npudebug.ascend import locations
 from pytest_npudebug.core import ladder
 
-from support import SHARED, needs_shared, write
+from support import SHARED, each_recorded, needs_shared, write
 
 pytestmark = needs_shared
 
@@ -48,8 +48,8 @@ LEFT_OUT = {
 
 def checked(group):
     left_out = {name for names in LEFT_OUT.values() for name in names}
-    return pytest.mark.parametrize(
-        "case", [case for name, case in group.items() if name not in left_out], ids=lambda case: case["id"]
+    return each_recorded(
+        "case", [case for name, case in group.items() if name not in left_out], lambda case: case["id"]
     )
 
 

@@ -7,14 +7,14 @@ import pytest
 
 from pytest_npudebug.ascend import Profile, Profiles
 
-from support import SHARED, needs_shared, write
+from support import SHARED, each_recorded, needs_shared, write
 
 pytestmark = needs_shared
 PROFILES = SHARED / "samples/profiles"
 CASES = json.loads((SHARED / "cases/acl.json").read_text()) if SHARED.is_dir() else []
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+@each_recorded("case", CASES, lambda case: case["id"])
 def test_acl_json(case, npudebug, tmp_path):
     result = npudebug(
         "acl", write(tmp_path / "acl.json", json.dumps({"profiler": case["profiler"]})), "--product", case["product"]
