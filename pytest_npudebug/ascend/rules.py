@@ -25,6 +25,7 @@ _NO_LINK = row("communication", Role.VICTIM, "the link to a peer was not made in
 _PORT_TAKEN = row(
     "communication", Role.ROOT, "HCCL could not listen on port {port}, an environment problem", advice=PORT_ADVICE
 )
+_HCCL_FAILED = wrapper("an HCCL call failed")
 _NO_TILING = row("invalid_argument", Role.DETAIL, "unsupported shapes or attributes")
 _NOT_INSTALLED = row("environment", Role.ROOT, "an operator package is missing", advice=INSTALL_ADVICE)
 
@@ -51,8 +52,8 @@ RULES = (
     Rule(r"IP address \S+ and port \[?(?P<port>\d+)\]? ha(?:s|ve) already been bound", _PORT_TAKEN),
     Rule(r"(?:wait socket establish|get socket|server accept|receive from server) time ?out"
          r"(?:.*timeout\[(?P<waited>\d{1,6}))?", _NO_LINK),
-    Rule(r"call trace: hcclRet|\[Wait\]\[LinksEstablishCompleted\] is failed", wrapper("an HCCL call failed")),
-    Rule(r"HCCL function error|HcclCommInit\w+ failed", wrapper("an HCCL call failed")),
+    Rule(r"call trace: hcclRet|\[Wait\]\[LinksEstablishCompleted\] is failed", _HCCL_FAILED),
+    Rule(r"HCCL function error|HcclCommInit\w+ failed", _HCCL_FAILED),
     Rule(r"Alloc sq cq fail|halSqCqAllocate failed", used_up("streams")),
     Rule(r"(?P<operator>aclnn\w+) or \w+ not in libopapi", _NOT_INSTALLED),
     Rule(r"read binary_info_config\.json failed|Parse dynamic kernel config fail", _NOT_INSTALLED),

@@ -25,6 +25,7 @@ from pytest_npudebug.engine.rundir import RunDir
 from pytest_npudebug.engine.runtimes import Runtimes
 from pytest_npudebug.engine.scope import Scope
 from pytest_npudebug.engine.start import Start
+from pytest_npudebug.report.manifest import Process
 
 
 class Context:
@@ -133,6 +134,10 @@ class Context:
                 (shared / "prepared").touch()
                 for backend in self.backends:
                     backend.before_workers(inherited, self.cwd, self.options.recipe_cache_dir)
+
+    def environ_of(self, process: Process) -> dict[str, str]:
+        """Enough of another process's environment to find its files."""
+        return {"HOME": self.start["environ"].get("HOME", "/"), **process.settings}
 
     def vendor_variables(self, env: Env) -> dict[str, str]:
         """All that is ever recorded of an environment."""

@@ -10,7 +10,6 @@ import pytest
 from pytest_npudebug.engine import clock
 from pytest_npudebug.engine.clerk import Clerk
 from pytest_npudebug.engine.context import Context
-from pytest_npudebug.engine.salvage import salvage
 from pytest_npudebug.engine.shared import SharedProcess
 from pytest_npudebug.report import manifest
 
@@ -39,13 +38,15 @@ class Forks:
         with context.notices.guard(_GUARDED):
             self._clerk.adopt_journal(offset, started)
             if about := manifest.read_about(context.run.own):
-                process.watcher.follow([{"HOME": str(Path.home()), **about.settings}], Path(about.cwd))
+                process.watcher.follow([context.environ_of(about)], Path(about.cwd))
             process.watcher.skip()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """pytest-forked tells of a fork that died by one report that belongs to no phase."""
         if self._forked and report.failed and report.when not in ("setup", "call", "teardown"):
+            from pytest_npudebug.engine.salvage import salvage
+
             context, what = self._context, report.longreprtext.partition("\n")[0].rpartition(": ")[2]
             with context.notices.guard("salvage the test's evidence"):
                 salvage(context, self._clerk, context.run.process, report.nodeid, report, what)

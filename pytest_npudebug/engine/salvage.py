@@ -89,7 +89,7 @@ def _share_out(context: Context, attempt: Attempt, about: manifest.Process, fold
     router = Router(context.start["time"], None)
     router.open(attempt)
     watcher = Watcher(context.backends, own, router, started)
-    env = {"HOME": context.start["environ"].get("HOME", "/"), **about.settings}
+    env = context.environ_of(about)
     watcher.follow([env], Path(about.cwd))
     watcher.drain(last=True)
     watcher.deliver(attempt, unfinished=True)
