@@ -138,7 +138,18 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
-    return True if os.path.exists(f"{collection_path}/.npudebug-run") else None
+    """Keeps out of runs, also of one that another pytest is making or pruning at this moment.
+
+    A run is renamed before it is deleted, so either its mark is seen or the directory has gone. Old pytest would
+    fail on entering that.
+    """
+    if collection_path.name.startswith(".npudebug-") or os.path.exists(f"{collection_path}/.npudebug-run"):
+        return True
+    try:
+        os.lstat(collection_path)
+    except OSError as error:
+        return True if isinstance(error, FileNotFoundError) else None
+    return None
 
 
 @pytest.hookimpl(tryfirst=True)

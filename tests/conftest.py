@@ -42,7 +42,8 @@ def project(pytester, monkeypatch):
     path = Path(tempfile.mkdtemp(prefix="t", dir="/tmp")).resolve()
     (path / "pytest.ini").write_text("[pytest]\n")
     monkeypatch.chdir(path)
-    monkeypatch.setenv("NPUDEBUG_LEASE_DIR", str(path / "leases"))
+    # Outside the project: old pytest fails on a file that goes while it collects, as another run's ticket may.
+    monkeypatch.setenv("NPUDEBUG_LEASE_DIR", str(pytester.path / "leases"))
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:hypothesispytest")
     yield Project(pytester, path)

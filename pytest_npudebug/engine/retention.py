@@ -17,6 +17,7 @@ from pytest_npudebug.report import manifest
 from pytest_npudebug.report.record import Record
 
 SUMMARY_SUFFIX = ".summary.json"
+_PRUNED = manifest.IN_TRANSIT + "old-"
 #: The worth of a file that belongs to no kind, and what a failure adds to the worth of a test's files.
 _UNLISTED, _FAILED = 15, 100
 
@@ -136,4 +137,8 @@ def prune_runs(current: Path, keep: int) -> None:
 
     others = [run for run in manifest.runs_in(current.parent) if run != current and is_disposable(run)]
     for run in others[: max(len(others) - keep + 1, 0)]:
-        rundir.remove(run)
+        # Half a run must never stand under its name: another pytest may be collecting, and this one may be killed.
+        with suppress(FileNotFoundError):  # Another run has pruned it.
+            run.rename(run.with_name(_PRUNED + os.urandom(4).hex()))
+    for pruned in current.parent.glob(_PRUNED + "[0-9a-f]" * 8):
+        rundir.remove(pruned)

@@ -18,7 +18,7 @@ from pytest_npudebug.core import files
 from pytest_npudebug.core.errors import SettingError
 from pytest_npudebug.engine.options import Options
 from pytest_npudebug.engine.start import Start
-from pytest_npudebug.report.manifest import PROCESSES, Manifest
+from pytest_npudebug.report.manifest import IN_TRANSIT, PROCESSES, Manifest
 
 #: Marks a run. It holds the run's token, and keeps pytest from collecting inside.
 MARK = ".npudebug-run"
@@ -120,7 +120,7 @@ class RunDir:
         """Create the run, unless another of its processes has. It appears whole or not at all."""
         if not self._claimed and not self.exists:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            draft = self.path.with_name(f".{self._start['token']}.{self.process}") / self.name
+            draft = self.path.with_name(f"{IN_TRANSIT}new-{self._start['token']}.{self.process}") / self.name
             try:
                 draft.mkdir(parents=True)
                 (draft / MARK).write_text(self._token)

@@ -21,6 +21,8 @@ NAME = "manifest.json"
 #: Holds a folder for each pytest process of the run, with these files while it runs.
 PROCESSES = "process"
 JOURNAL, ABOUT, CURRENT = "journal.jsonl", "about.json", "current.json"
+#: Begins the name of a directory that holds a run while it is made or deleted. Nothing looks inside.
+IN_TRANSIT = ".npudebug-"
 _MAX_SIZE = 2048 * files.MIB
 
 
@@ -164,4 +166,4 @@ def runs_in(output: Path) -> list[Path]:
         return files.modified(run / NAME)
 
     folders = (Path(entry.path) for entry in files.entries(output) if entry.is_dir(follow_symlinks=False))
-    return sorted(filter(is_run, folders), key=started)
+    return sorted((run for run in folders if not run.name.startswith(IN_TRANSIT) and is_run(run)), key=started)

@@ -21,6 +21,8 @@ HOLDS_ITS_CARDS = """
         assert cards == AT_IMPORT == os.environ["HABANA_VISIBLE_MODULES"]
         assert cards.split(",") == sorted(set(cards.split(","))) and len(cards.split(",")) == number
         claims = [*(f"card-{card}" for card in cards.split(",")), os.environ["MASTER_PORT"], os.environ["HCCL_NPU_SOCKET_PORT_RANGE"]]
+        # Not in the project, which the other run may still be collecting.
+        claims = [f"{os.environ['NPUDEBUG_LEASE_DIR']}/claim-{claim}" for claim in claims]
         for claim in claims:
             os.mkdir(claim)  # Raises if another test has it.
         time.sleep(0.1)
@@ -39,8 +41,9 @@ def test_two_concurrent_runs_never_share_a_card(project):
             hold(number)
         """,
     )
-    for process in [project.start("--npu-lease=0-3", "-n", "2") for _ in range(2)]:
-        assert "15 passed" in (text := process.communicate()[0]), text
+    processes = [project.start("--npu-lease=0-3", "-n", "2") for _ in range(2)]
+    for text in [process.communicate()[0] for process in processes]:
+        assert "15 passed" in text, text
     assert sorted(len(record["cards"]) for record in project.records.values()) == [1] * 12 + [3] * 3
 
 

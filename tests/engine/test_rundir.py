@@ -7,6 +7,8 @@ import resource
 
 import pytest
 
+from pytest_npudebug.report.manifest import runs_in
+
 from support import PLAIN, SIM, write_plog
 
 TWO = """
@@ -208,6 +210,50 @@ def test_keep_runs_prunes_only_finished_runs_of_its_own(project):
     project.run("--npu-watch", "--npu-run-name=new", "--npu-keep-runs=2")
     assert {path.name for path in output.iterdir()} == {"treasured", "unfinished", "foreign", "recent", "new"}
     assert outside.exists()
+
+
+def test_a_run_that_is_pruned_during_another_runs_collection_does_not_break_it(project):
+    """Old pytest lists a directory, asks whether to enter it, and fails if it has gone by then."""
+    project.tests(PLAIN, "def test_it(): pass")
+    project.run("--npu-watch", "--npu-run-name=old")
+    project.write(
+        "meanwhile.py",
+        """
+        import subprocess, sys, pytest
+
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_ignore_collect(collection_path):
+            if collection_path.name == "old":
+                subprocess.run([sys.executable, "-m", "pytest", "--npu-watch", "--npu-keep-runs=1"], check=True)
+        """,
+    )
+    project.run("-p", "meanwhile").assert_outcomes(passed=1)
+    assert not (project.path / "npu-artifacts/old").exists()
+
+
+def test_a_half_pruned_run_is_neither_collected_nor_shown_and_goes_next_time(project):
+    project.write("pytest.ini", "[pytest]\nnorecursedirs = build")  # Now pytest enters hidden directories.
+    project.tests(PLAIN, "def test_it(): pass")
+    project.run("--npu-watch", "--npu-run-name=old")
+    project.write("npu-artifacts/old/kept/test_stray.py", "1/0")
+    project.write(
+        "dies.py",
+        """
+        import os, shutil
+
+        def rmtree(path, *arguments, real=shutil.rmtree, **options):
+            if os.path.exists(f"{path}/kept"):
+                os.unlink(f"{path}/.npudebug-run")
+                os._exit(9)
+            real(path, *arguments, **options)
+
+        shutil.rmtree = rmtree
+        """,
+    )
+    assert project.run("-p", "dies", "--npu-watch", "--npu-run-name=new", "--npu-keep-runs=1").ret == 9
+    assert runs_in(project.path / "npu-artifacts") == [project.path / "npu-artifacts/new"]
+    project.run("--npu-watch", "--npu-run-name=last", "--npu-keep-runs=1").assert_outcomes(passed=1)
+    assert os.listdir("npu-artifacts") == ["last"]
 
 
 @pytest.mark.parametrize("flag", ["--npu-keep=none", "--npu-max-size=20KB", "--npu-redact"])
