@@ -54,6 +54,7 @@ class Child:
         self._outputs = os.dup(1), os.dup(2)
         self.job: dict[str, Any] = json.loads(self._commands.readline())
         self._items: dict[tuple[str, ...], pytest.Item] = {}
+        self._when: str | None = None
         options = config.known_args_namespace
         # Capturing descriptors would lose what native code prints just before a crash.
         options.capture = "no"
@@ -62,7 +63,7 @@ class Child:
             options.numprocesses, options.dist, options.distload = None, "no", False
 
     def send(self, event: str, **fields: object) -> None:
-        if os.getpid() == self._pid:  # A fork of the test must not speak for it.
+        if os.getpid() == self._pid or event == "log":  # A fork of the test must not speak for it.
             with open(self._reports, "wb", closefd=False) as file:
                 file.write(json.dumps({"event": event, **fields}, default=str, skipkeys=True).encode() + b"\n")
 
@@ -96,6 +97,14 @@ class Child:
         manager = self._config.pluginmanager
         for plugin in filter(None, map(manager.get_plugin, _PLUGINS_OFF)):
             manager.unregister(plugin)
+        shows_fixtures = self._config.getoption("setupshow", False)
+        if self.job["log_handlers"] or shows_fixtures:
+            from pytest_npudebug.engine.relay import Outlet
+
+            outlet = Outlet(self._config, self.send, lambda: self._when)
+            outlet.divert_logs(self.job["log_handlers"])
+            if shows_fixtures:
+                outlet.divert_terminal()
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -131,7 +140,9 @@ class Child:
         """Makes the phase's share of the output files into the sections that capturing would have made."""
         offsets = [os.fstat(descriptor).st_size for descriptor in self._outputs]
         self.send("phase", when=when, offsets=offsets)
+        self._when = when
         yield
+        self._when = None
         ends = [os.fstat(descriptor).st_size for descriptor in self._outputs]
         self.send("phase", when=None, offsets=ends)
         for name, descriptor, start, end in zip(("stdout", "stderr"), self._outputs, offsets, ends, strict=True):

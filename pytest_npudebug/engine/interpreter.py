@@ -19,7 +19,7 @@ from pytest_npudebug.core.causes import Category
 from pytest_npudebug.core.files import MIB
 from pytest_npudebug.core.text import listing, printable
 from pytest_npudebug.core.variables import Changes
-from pytest_npudebug.engine import clock
+from pytest_npudebug.engine import clock, relay
 from pytest_npudebug.engine.child import key_of
 from pytest_npudebug.engine.start import Start
 from pytest_npudebug.engine.supervised import Supervised, describe_exit
@@ -89,6 +89,7 @@ class Interpreter:
         cwd: Path | None = None,
         handoff: Start | None = None,
     ) -> None:
+        self._config = config
         self._live = config.getoption("capture") in ("no", "tee-sys")
         self._reports = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._heard = 0
@@ -105,8 +106,14 @@ class Interpreter:
             self.process = Supervised(argv, env, config.invocation_params.dir, pipes)
         finally:
             os.close(reader)
-        capture = config.getoption("capture") != "no"
-        self._order(test=test, changes=changes, cwd=cwd and str(cwd), basetemp=_basetemp(config), capture=capture)
+        self._order(
+            test=test,
+            changes=changes,
+            cwd=cwd and str(cwd),
+            basetemp=_basetemp(config),
+            capture=config.getoption("capture") != "no",
+            log_handlers=relay.handlers_in_use(config),
+        )
 
     def _order(self, **fields: object) -> None:
         with suppress(BrokenPipeError):
@@ -154,8 +161,12 @@ class Interpreter:
         data = data[: data.rfind(b"\n") + 1]
         self._heard += len(data)
         for event in map(json.loads, data.splitlines()):
+            if event["event"] == "log":
+                relay.log(self._config, event)
+                continue
             result.events.append(event)
             if event["event"] == "phase":
+                relay.begin_phase(self._config, event["when"])
                 self._show(event["offsets"])
                 self._offsets, self._shown, self._in_phase = (
                     event["offsets"],

@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from pytest_npudebug.engine import notices
+from pytest_npudebug.engine import notices, relay
 from pytest_npudebug.engine.interpreter import Result
 from pytest_npudebug.engine.notices import Failure
 
@@ -62,7 +62,7 @@ class Replay:
             # A crash is a failure, not an error, unless an earlier report already tells of another problem.
             setup, call = self._reports.get("setup"), self._reports.get("call")
             self._crash_phase = "teardown" if (setup and not setup.passed) or (call and call.failed) else "call"
-        self._raise_for("setup")
+        self._play("setup")
 
     def _runtest(self) -> None:
         __tracebackhide__ = True
@@ -70,14 +70,15 @@ class Replay:
             self._item.ihook.pytest_runtest_logreport(report=report)
         if self._crash_phase != "call" and not any(event["raised"] for event in self.result.of("called")[-1:]):
             self._judge()
-        self._raise_for("call")
+        self._play("call")
 
     def _teardown(self) -> None:
         __tracebackhide__ = True
-        self._raise_for("teardown")
+        self._play("teardown")
 
-    def _raise_for(self, when: str) -> None:
+    def _play(self, when: str) -> None:
         __tracebackhide__ = True
+        relay.show(self._item.config, (event for event in self.result.of("terminal") if event["when"] == when))
         report = self._reports.get(when)
         if self.result.crash and when == self._crash_phase:
             output = "".join(f"\n\n{name}:\n{text.strip()}" for name, text in self.result.output)

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from pytest_npudebug.engine.cards import Cards
     from pytest_npudebug.engine.recovery import StandIn
 
+#: pytest's options under which no test and no fixture runs.
+_RUN_NOTHING = ("help", "version", "collectonly", "markers", "showfixtures", "setupplan")
 _PDB = "--pdb cannot stop in a new interpreter: marked tests run there without it. isolate=False keeps one here."
 
 
@@ -59,10 +61,8 @@ class Engine:
             config.pluginmanager.register(self.fleet, "npudebug-fleet")
             config.add_cleanup(self._cleanup)
             self._plain = Settings(collect=context.options.collect, timeout=context.options.timeout)
-            idle = any(
-                getattr(flags, name, None) for name in ("help", "version", "collectonly", "markers", "showfixtures")
-            )
-            if not idle and (context.is_first or context.options.watch):
+            self._idle = any(getattr(flags, name, None) for name in _RUN_NOTHING)
+            if not self._idle and (context.is_first or context.options.watch):
                 context.run.check()
                 if context.options.watch:
                     self._watch(flags)
@@ -142,6 +142,8 @@ class Engine:
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         __tracebackhide__ = True
+        if self._idle:
+            return
         asks = self._asks(item)
         if asks or self.context.options.watch:
             try:
@@ -226,7 +228,7 @@ class Engine:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         outcome = yield
-        if outcome.excinfo:
+        if outcome.excinfo or self._idle:
             return
         report = original = outcome.get_result()
         if self._refusal and self._refusal.ended(call):
