@@ -126,10 +126,10 @@ class Context:
         inherited = self.start["configured"]
         if not any(backend.for_subprocess(inherited) for backend in self.backends) or "remote" in self.start:
             return
-        from filelock import FileLock
+        from pytest_npudebug.core.locks import file_lock
 
         shared = self.run.make_shared()
-        with FileLock(shared / "prepare.lock", timeout=600):
+        with file_lock(shared / "prepare.lock", timeout=600):
             if not (shared / "prepared").exists():
                 (shared / "prepared").touch()
                 for backend in self.backends:

@@ -14,10 +14,11 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, Timeout
 
 from pytest_npudebug.core import files
 from pytest_npudebug.core.errors import FormatError, SettingError, WaitTimeout
+from pytest_npudebug.core.locks import file_lock
 from pytest_npudebug.core.text import count as counted
 from pytest_npudebug.engine import clock
 
@@ -41,7 +42,7 @@ class Leases:
                 folder.chmod(0o777)  # Jobs of other users lease the same cards.
 
     def _try(self, name: str) -> BaseFileLock | None:
-        lock = FileLock(self._directory / name, mode=0o666, thread_local=False)
+        lock = file_lock(self._directory / name, mode=0o666, thread_local=False)
         try:
             lock.acquire(timeout=0)
         except Timeout:

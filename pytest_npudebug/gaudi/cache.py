@@ -158,9 +158,11 @@ class RecipeCache:
             return
         import filelock
 
+        from pytest_npudebug.core.locks import file_lock
+
         self._locks.mkdir(exist_ok=True)
         path = self._beside(key, ".lock")
-        lock = filelock.FileLock(path)
+        lock = file_lock(path)
         try:
             lock.acquire(timeout=self.timeout, poll_interval=0.02)
         except filelock.Timeout:

@@ -35,7 +35,7 @@ def race(cache: RecipeCache, key: str, build: Callable[[], bytes], processes: in
     """Call `cache.get_or_compile(key, build)` in that many forked processes at the same moment."""
     if processes < 1:
         raise SettingError(f"a race needs at least one process, not {processes}.")
-    import filelock  # noqa: F401  Imported once here, not by each racer after the start.
+    import pytest_npudebug.core.locks  # noqa: F401  Imported once here, not by each racer after the start.
 
     context = multiprocessing.get_context("fork")
     start, deadline = context.Barrier(processes), time.monotonic() + timeout

@@ -58,6 +58,22 @@ def test_a_wait_names_the_holder_and_a_killed_holder_frees_its_card(project):
     project.run("--npu-lease=5", "--npu-lease-timeout=5", "-k", "wants").assert_outcomes(passed=1)
 
 
+def test_the_plugins_locks_stay_out_of_the_debug_log_and_the_users_own_do_not(project):
+    project.tests(
+        """
+        import filelock
+
+        def test_it(npu_recipe_cache):
+            npu_recipe_cache.get_or_compile("key", lambda: b"recipe")
+            with filelock.FileLock("mine.lock"):
+                pass
+        """
+    )
+    project.run("--npu-lease=0", "--log-file=all.log", "--log-file-level=DEBUG").assert_outcomes(passed=1)
+    lines = (project.path / "all.log").read_text().splitlines()
+    assert {line.rpartition(" ")[2].rpartition("/")[2] for line in lines} == {"mine.lock"}
+
+
 def test_a_request_for_all_cards_is_not_overtaken(project):
     from concurrent.futures import ThreadPoolExecutor
 
