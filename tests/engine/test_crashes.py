@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from support import PLAIN, SIM, is_running, wait_until
+from support import PLAIN, SIM, heed_interrupts, is_running, wait_until
 
 LEAVES_A_DAEMON = """
     import subprocess
@@ -115,7 +115,7 @@ def test_nothing_outlives_pytest_and_the_evidence_survives(project, npudebug, nu
             time.sleep(300)
         """,
     )
-    with project.start(preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+    with project.start(preexec_fn=heed_interrupts) as process:
         wait_until((project.path / "pids").exists)
         process.send_signal(number)
         process.communicate()

@@ -11,7 +11,7 @@ from pathlib import Path
 import execnet
 import pytest
 
-from support import PLAIN, SIM, wait_until
+from support import PLAIN, SIM, heed_interrupts, wait_until
 
 HOLDS_ITS_CARDS = """
     AT_IMPORT = os.environ["ASCEND_RT_VISIBLE_DEVICES"]
@@ -226,12 +226,15 @@ def socket_worker(project):
         port = probe.getsockname()[1]
     (remote := project.path / "remote").mkdir()
     server = [sys.executable, "-u", Path(execnet.__file__).with_name("script") / "socketserver.py", f"127.0.0.1:{port}"]
-    with subprocess.Popen(
-        server, cwd=remote, stdout=subprocess.PIPE, env={**os.environ, "TMPDIR": str(remote)}
-    ) as process:
-        assert process.stdout.readline()
-        yield f"socket=127.0.0.1:{port}//chdir={remote}"
-        process.send_signal(signal.SIGINT)
+    env = {**os.environ, "TMPDIR": str(remote)}
+    with subprocess.Popen(server, cwd=remote, stdout=subprocess.PIPE, env=env, preexec_fn=heed_interrupts) as process:
+        try:
+            assert process.stdout.readline()
+            yield f"socket=127.0.0.1:{port}//chdir={remote}"
+            process.send_signal(signal.SIGINT)
+            process.wait(60)
+        finally:
+            process.kill()
     assert not list(remote.glob("npu-*")), "the worker's own copy goes when its process ends"
 
 
