@@ -26,6 +26,7 @@ _OPTIONS_OFF: dict[str, object] = {
     **dict.fromkeys(("xmlpath", "htmlpath", "report_log", "pastebin", "debug", "allure_report_dir", "numprocesses")),
     **dict.fromkeys(("usepdb", "trace", "lf", "failedfirst", "newfirst", "cacheclear", "json_report"), False),
     **dict.fromkeys(("stepwise", "stepwise_skip", "stepwise_reset", "looponfail", "distload"), False),
+    "log_file": os.devnull,
     "dist": "no",
     "tx": [],
     "maxfail": 0,
@@ -85,13 +86,20 @@ class Child:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, None, None]:
-        vars(config.option).update((name, value) for name, value in _OPTIONS_OFF.items() if name in config.option)
-        config.option.basetemp = self.job["basetemp"]
-        config.option.log_file = os.devnull
+        self._leave_to_parent()
         if self.job["test"]:
             config.args[:] = self.job["test"]["key"][:1]
             config.option.pyargs = False
         yield
+
+    def pytest_configure(self) -> None:
+        """Runs after the conftests' own, which may name reports and logs, and before that of their writers."""
+        self._leave_to_parent()
+
+    def _leave_to_parent(self) -> None:
+        options = self._config.option
+        vars(options).update((name, value) for name, value in _OPTIONS_OFF.items() if name in options)
+        options.basetemp = self.job["basetemp"]
 
     def pytest_sessionstart(self) -> None:
         manager = self._config.pluginmanager

@@ -54,6 +54,21 @@ def test_the_log_file_is_that_of_an_unmarked_test(project, level):
     assert ("fine {'detail'" in plain) == (level == "DEBUG")
 
 
+@pytest.mark.smoke
+def test_files_that_a_conftest_names_are_written_by_the_parent_alone(project):
+    conftest = """
+        def pytest_configure(config):
+            config.option.log_file, config.option.log_file_format = "all.log", "%(message)s"
+            config.option.xmlpath = f"junit-{os.getpid()}.xml"
+    """
+    project.write("conftest.py", PLAIN, conftest)
+    test = "def test_{0}(): logging.warning('{0}')"
+    project.tests(PLAIN, "import logging", test.format("first"), "@pytest.mark.npu_collect", test.format("second"))
+    project.run().assert_outcomes(passed=2)
+    assert (project.path / "all.log").read_text() == "first\nsecond\n"
+    assert len(list(project.path.glob("junit-*.xml"))) == 1
+
+
 def test_a_log_file_that_the_test_chooses_gets_its_records(project):
     source = """
         import logging
