@@ -90,7 +90,8 @@ class Interpreter:
         handoff: Start | None = None,
     ) -> None:
         self._config = config
-        self._live = config.getoption("capture") in ("no", "tee-sys")
+        capture = config.getoption("capture", "no")  # Its plugin may be switched off.
+        self._live = capture in ("no", "tee-sys")
         self._reports = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._heard = 0
         self._offsets, self._in_phase, self._shown = [0, 0], False, [0, 0]
@@ -111,7 +112,7 @@ class Interpreter:
             changes=changes,
             cwd=cwd and str(cwd),
             basetemp=_basetemp(config),
-            capture=config.getoption("capture") != "no",
+            capture=capture != "no",
             log_handlers=relay.handlers_in_use(config),
         )
 

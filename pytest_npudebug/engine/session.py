@@ -114,7 +114,7 @@ class Engine:
 
     def pytest_report_collectionfinish(self) -> list[str]:
         """An engine that only a marker or a fixture woke has missed the header."""
-        quiet = self.context.config.getoption("verbose") < 0 or self.context.config.getoption("no_header")
+        quiet = self.context.config.getoption("verbose", 0) < 0 or self.context.config.getoption("no_header", False)
         return [] if self._greeted or quiet else self.pytest_report_header()
 
     @pytest.hookimpl(trylast=True)

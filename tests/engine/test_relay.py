@@ -128,6 +128,35 @@ def test_records_arrive_from_a_test_that_crashes_and_from_a_stand_in(project):
     assert (project.path / "all.log").read_text() == "healthy again\nlast words\n"
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        "capture",
+        "terminal",
+        "logging cacheprovider tmpdir warnings debugging junitxml setuponly setupplan faulthandler",
+    ],
+    ids=["capture", "terminal", "the rest"],
+)
+def test_pytests_own_plugins_may_be_switched_off(project, names):
+    source = """
+        @pytest.mark.npu_collect
+        def test_marked():
+            print("from the interpreter")
+
+        def test_faults():
+            ascend.gather(1, [5])
+            ascend.synchronize()
+
+        def test_recovered():
+            ascend.launch("Add")
+    """
+    project.tests(SIM, source)
+    result = project.run("--npu-recover", *(f"-pno:{name}" for name in names.split()))
+    assert [record["outcome"] for record in project.records.values()] == ["passed", "failed", "passed"]
+    assert project.records["test_faults"]["cause"]["operator"] == "GatherV2"
+    assert ("from the interpreter" in result.text) == (names == "capture")
+
+
 FIXTURES = """
     @pytest.fixture(scope="module", params=["x"])
     def wide():
