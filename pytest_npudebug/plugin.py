@@ -143,13 +143,13 @@ def pytest_ignore_collect(collection_path: Path) -> bool | None:
     A run is renamed before it is deleted, so either its mark is seen or the directory has gone. Old pytest would
     fail on entering that.
     """
-    if collection_path.name.startswith(".npudebug-") or os.path.exists(f"{collection_path}/.npudebug-run"):
-        return True
     try:
-        os.lstat(collection_path)
-    except OSError as error:
-        return True if isinstance(error, FileNotFoundError) else None
-    return None
+        os.lstat(f"{collection_path}/.npudebug-run")
+    except FileNotFoundError:
+        return collection_path.name.startswith(".npudebug-") or not os.path.lexists(collection_path) or None
+    except OSError:  # Mostly a file, for which this one call must do.
+        return None
+    return True
 
 
 @pytest.hookimpl(tryfirst=True)
