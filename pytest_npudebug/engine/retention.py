@@ -132,7 +132,7 @@ def prune_runs(current: Path, keep: int) -> None:
         with suppress(FormatError, ValueError):
             head = json.loads(files.read_ends(run / manifest.NAME)[0].partition(b', "processes"')[0] + b"}")
             stated = head.get("tool"), head.get("name"), head.get("finished")
-            return stated == (manifest.TOOL, run.name, True) and os.path.isfile(run / rundir.MARK)
+            return stated == (manifest.TOOL, run.name, True) and os.path.isfile(run / manifest.MARK)
         return False
 
     others = [run for run in manifest.runs_in(current.parent) if run != current and is_disposable(run)]

@@ -18,10 +18,8 @@ from pytest_npudebug.core import files
 from pytest_npudebug.core.errors import SettingError
 from pytest_npudebug.engine.options import Options
 from pytest_npudebug.engine.start import Start
-from pytest_npudebug.report.manifest import IN_TRANSIT, PROCESSES, Manifest
+from pytest_npudebug.report.manifest import IN_TRANSIT, MARK, PROCESSES, Manifest
 
-#: Marks a run. It holds the run's token, and keeps pytest from collecting inside.
-MARK = ".npudebug-run"
 #: Room for the longest name that is put under a directory before it goes to a runtime.
 _HEADROOM = "x" * 22
 #: torch_npu refuses directories that a group may write.

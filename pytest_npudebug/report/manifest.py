@@ -18,6 +18,8 @@ from pytest_npudebug.report.schema import build
 FORMAT = 1
 TOOL = "pytest-npudebug"
 NAME = "manifest.json"
+#: Marks a run. It holds the run's token, and keeps pytest from collecting inside.
+MARK = ".npudebug-run"
 #: Holds a folder for each pytest process of the run, with these files while it runs.
 PROCESSES = "process"
 JOURNAL, ABOUT, CURRENT = "journal.jsonl", "about.json", "current.json"
@@ -151,9 +153,7 @@ def is_run(path: Path) -> bool:
     """Whether the directory holds a manifest of this tool, readable or not, and not another tool's."""
     with suppress(FormatError):
         head, _ = files.read_ends(path / NAME)
-        return (
-            (path / ".npudebug-run").exists() or TOOL.encode() in head or (b'"format"' in head and b'"tests"' in head)
-        )
+        return (path / MARK).exists() or TOOL.encode() in head or (b'"format"' in head and b'"tests"' in head)
     return False
 
 
