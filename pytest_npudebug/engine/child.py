@@ -16,24 +16,10 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_npudebug.engine import environ
+from pytest_npudebug.engine import companions, environ
 
 if TYPE_CHECKING:
     from pytest_npudebug.engine.scope import Scope
-
-#: What belongs to the run as a whole, and is left to the process that started this one.
-_OPTIONS_OFF: dict[str, object] = {
-    **dict.fromkeys(("xmlpath", "htmlpath", "report_log", "pastebin", "debug", "allure_report_dir", "numprocesses")),
-    **dict.fromkeys(("usepdb", "trace", "lf", "failedfirst", "newfirst", "cacheclear", "json_report"), False),
-    **dict.fromkeys(("stepwise", "stepwise_skip", "stepwise_reset", "looponfail", "distload"), False),
-    "log_file": os.devnull,
-    "dist": "no",
-    "tx": [],
-    "maxfail": 0,
-    "no_summary": True,
-    "no_header": True,
-}
-_PLUGINS_OFF = ("lfplugin", "nfplugin", "stepwiseplugin", "rerunfailures", "pytest_forked")
 
 
 def key_of(item: pytest.Item) -> list[str]:
@@ -98,12 +84,13 @@ class Child:
 
     def _leave_to_parent(self) -> None:
         options = self._config.option
-        vars(options).update((name, value) for name, value in _OPTIONS_OFF.items() if name in options)
+        vars(options).update((name, value) for name, value in companions.OPTIONS_OFF.items() if name in options)
+        vars(options).update(self.job["seeds"])
         options.basetemp = self.job["basetemp"]
 
     def pytest_sessionstart(self) -> None:
         manager = self._config.pluginmanager
-        for plugin in filter(None, map(manager.get_plugin, _PLUGINS_OFF)):
+        for plugin in filter(None, map(manager.get_plugin, companions.PLUGINS_OFF)):
             manager.unregister(plugin)
         shows_fixtures = self._config.getoption("setupshow", False)
         if self.job["log_handlers"] or shows_fixtures:

@@ -19,7 +19,7 @@ from pytest_npudebug.core.causes import Category
 from pytest_npudebug.core.files import MIB
 from pytest_npudebug.core.text import listing, printable
 from pytest_npudebug.core.variables import Changes
-from pytest_npudebug.engine import clock, relay
+from pytest_npudebug.engine import clock, companions, relay
 from pytest_npudebug.engine.child import key_of
 from pytest_npudebug.engine.start import Start
 from pytest_npudebug.engine.supervised import Supervised, describe_exit
@@ -112,6 +112,7 @@ class Interpreter:
             changes=changes,
             cwd=cwd and str(cwd),
             basetemp=_basetemp(config),
+            seeds=companions.seeds(config),
             capture=capture != "no",
             log_handlers=relay.handlers_in_use(config),
         )

@@ -29,8 +29,8 @@ class Replay:
         self._launch, self._judge = launch, judge
         self._reports: dict[str, pytest.TestReport] = {}
         self.subtests: list[pytest.TestReport] = []
-        #: The exception that only stands for the real report, and the one that tells of a crash.
-        self._echo: Failure | None = None
+        #: By phase, the exception that only stands for the real report.
+        self._echoes: dict[str, BaseException] = {}
         self._crash: Failure | None = None
         self._crash_phase: str | None = None
         vars(item).update(zip(_METHODS, (self._setup, self._runtest, self._teardown), strict=True))
@@ -51,7 +51,7 @@ class Replay:
         for event in self.result.of("collected") if self.result.of("missing") else ():
             if event["skipped"]:
                 self.result.crash = None
-                pytest.skip(str(event["text"][-1]).removeprefix("Skipped: "))
+                raise _skip(event["text"])
         for event in self.result.of("report"):
             report = self._rebuild(event["data"])
             if hasattr(report, "context"):
@@ -68,9 +68,15 @@ class Replay:
         __tracebackhide__ = True
         for report in self.subtests:
             self._item.ihook.pytest_runtest_logreport(report=report)
-        if self._crash_phase != "call" and not any(event["raised"] for event in self.result.of("called")[-1:]):
+        if "setup" in self._echoes:  # pytest-retry calls a test whatever became of its setup.
+            raise self._echoes["setup"]
+        if self._crash_phase != "call" and not self._raised:
             self._judge()
         self._play("call")
+
+    @property
+    def _raised(self) -> bool:
+        return any(event["raised"] for event in self.result.of("called")[-1:])
 
     def _teardown(self) -> None:
         __tracebackhide__ = True
@@ -84,11 +90,22 @@ class Replay:
             output = "".join(f"\n\n{name}:\n{text.strip()}" for name, text in self.result.output)
             self._crash = Failure(f"npudebug: {self.result.crash[1]}{output}")
             self._crash.throw()
-        # Plugins that decide by the exception, such as `--only-rerun`, need one. A debugger could do nothing with it.
-        if report and report.failed and not self._item.config.getoption("usepdb", False):
-            crash = getattr(report.longrepr, "reprcrash", None)
-            self._echo = Failure(crash.message if crash else report.longreprtext)
-            self._echo.throw()
+        if report and (echo := self._echo(report)):
+            self._echoes[when] = echo
+            raise echo
+
+    def _echo(self, report: pytest.TestReport) -> BaseException | None:
+        """For plugins that decide by the exception, or that see this process's report before it is swapped."""
+        if report.skipped and hasattr(report, "wasxfail"):
+            return pytest.xfail.Exception(report.wasxfail)
+        if report.skipped:
+            return _skip(report.longrepr)
+        if report.passed or self._item.config.getoption("usepdb", False):  # A debugger could do nothing with it.
+            return None
+        if report.when == "call" and not self._raised and self._item.get_closest_marker("xfail"):
+            return None  # It passed a strict xfail, which an exception would satisfy.
+        crash = getattr(report.longrepr, "reprcrash", None)
+        return Failure(crash.message if crash else report.longreprtext).error
 
     def is_crash(self, call: pytest.CallInfo[None]) -> bool:
         return self._crash is not None and self._crash.ended(call)
@@ -103,7 +120,9 @@ class Replay:
             own.sections[:0] = earlier[-1].sections if earlier else []
             own.user_properties += earlier[-1].user_properties if earlier else []
             return own
-        if call.excinfo is None or (self._echo and self._echo.ended(call)):
+        # Teardown can fail here as well. After a retry by pytest-retry, `call` is still that of the first attempt.
+        echo = self._echoes.get(call.when)
+        if call.excinfo is None or call.excinfo.value is echo or (echo and call.when == "call"):
             real.sections += [
                 section for section in own.sections if section not in real.sections and call.when == "teardown"
             ]
@@ -127,6 +146,11 @@ class Replay:
             return report
         report.longrepr.sections[:] = [tuple(section) for section in report.longrepr.sections]  # type: ignore[union-attr]
         return report
+
+
+def _skip(longrepr: object) -> BaseException:
+    reason = longrepr[-1] if isinstance(longrepr, tuple | list) else longrepr
+    return pytest.skip.Exception(str(reason).removeprefix("Skipped: "))
 
 
 def _add_suite_property(config: pytest.Config, name: str, value: str) -> None:

@@ -108,10 +108,7 @@ class Runner(ABC):
             add_section(report, text.replace(str(self.context.run.path), str(self.context.run.public)))
 
     def finish(self, teardown: pytest.TestReport | None) -> Record:
-        """With no teardown report, the run was interrupted."""
         notices = self.context.notices
-        if teardown is None:
-            self.record.outcome = "interrupted"
         self.attempt.end = clock.now()
         try:
             self.gather()

@@ -10,7 +10,7 @@ import pytest
 from pytest_npudebug.core.errors import NpuDebugError, SettingError
 from pytest_npudebug.core.settings import Settings
 from pytest_npudebug.core.text import printable
-from pytest_npudebug.engine import clock, markers
+from pytest_npudebug.engine import clock, companions, markers
 from pytest_npudebug.engine.clerk import Clerk
 from pytest_npudebug.engine.context import Context
 from pytest_npudebug.engine.fleet import Fleet
@@ -144,6 +144,9 @@ class Engine:
         __tracebackhide__ = True
         if self._idle:
             return
+        if self._runner and self._runner.item is item:  # pytest-retry starts again with no report on the last attempt.
+            self._runner.record.outcome = "failed"
+            self._finish(None)
         asks = self._asks(item)
         if asks or self.context.options.watch:
             try:
@@ -172,6 +175,8 @@ class Engine:
             markers.check(settings, context.backends)
         cards, waited = self._lease(item, settings)
         backstop, self._backstop = self._backstop, None
+        for text in companions.prepare(item) if settings.isolate or self._recovering else ():
+            context.notices.warn(text + (". isolate=False keeps a test here." if settings.isolate else ""), once=text)
         if self._recovering and not settings.isolate:
             self._hand_over(item, backstop)
             return
@@ -270,6 +275,8 @@ class Engine:
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
         context = self.context
+        if self._runner:
+            self._runner.record.outcome = "interrupted"
         self._finish(None)
         with context.notices.guard("gather the last log lines"):
             if self._stand_in:
