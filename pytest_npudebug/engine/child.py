@@ -73,6 +73,8 @@ class Child:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, None, None]:
         self._leave_to_parent()
+        companions.drop_retriers(config)
+        companions.pose_as_worker(config, self.job["worker"])
         if self.job["test"]:
             config.args[:] = self.job["test"]["key"][:1]
             config.option.pyargs = False
@@ -89,9 +91,7 @@ class Child:
         options.basetemp = self.job["basetemp"]
 
     def pytest_sessionstart(self) -> None:
-        manager = self._config.pluginmanager
-        for plugin in filter(None, map(manager.get_plugin, companions.PLUGINS_OFF)):
-            manager.unregister(plugin)
+        companions.drop_choosers(self._config)
         shows_fixtures = self._config.getoption("setupshow", False)
         if self.job["log_handlers"] or shows_fixtures:
             from pytest_npudebug.engine.relay import Outlet

@@ -23,7 +23,9 @@ class Fleet:
     def __init__(self, context: Context, clerk: Clerk, process: SharedProcess) -> None:
         self._context, self._clerk, self._process = context, clerk, process
         self._errors: list[Exception] = []
-        if "remote" in context.start and "run" not in context.start:
+        #: A stand-in has no connection. It writes into the run of the worker that started it.
+        self._ships = "remote" in context.start and "run" not in context.start
+        if self._ships:
             clerk.on_record = self._ship
 
     def handoff(self, *, remote: bool) -> Start:
@@ -72,7 +74,7 @@ class Fleet:
             context.notices.failed_to("receive a worker's evidence", error)
         if hasattr(context.config, "workeroutput") and context.run.exists:
             context.config.workeroutput["npudebug"] = True
-            if "remote" in context.start:
+            if self._ships:
                 live = self._process.watcher.staging if self._process.in_use else None
                 with context.notices.guard("send evidence to the controller"):
                     folders = [path for path in context.run.path.iterdir() if path.is_dir() and path.name != PROCESSES]

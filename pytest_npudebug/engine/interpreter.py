@@ -66,8 +66,12 @@ def _coverage_variables(config: pytest.Config) -> Changes:
 def _basetemp(config: pytest.Config) -> str | None:
     """Inherited as it is, `--basetemp` would have the interpreter wipe this process's live files."""
     # Only a fixture gets at the factory publicly. xdist reads this attribute too.
-    factory = getattr(config, "_tmp_path_factory", None)
-    return factory and str(factory.getbasetemp() / f"npu-{os.urandom(4).hex()}")
+    if not (factory := getattr(config, "_tmp_path_factory", None)):
+        return None
+    base = factory.getbasetemp()
+    # xdist's manual has tests share files in the parent of a local worker's directory.
+    beside = hasattr(config, "workerinput") and base.name == f"popen-{config.workerinput['workerid']}"
+    return f"{base}{'-' if beside else '/'}npu-{os.urandom(4).hex()}"
 
 
 def _python() -> list[str]:
@@ -113,6 +117,7 @@ class Interpreter:
             cwd=cwd and str(cwd),
             basetemp=_basetemp(config),
             seeds=companions.seeds(config),
+            worker=companions.worker_input(config),
             capture=capture != "no",
             log_handlers=relay.handlers_in_use(config),
         )

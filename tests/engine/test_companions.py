@@ -10,6 +10,7 @@ from support import PLAIN, SIM
 
 pytestmark = pytest.mark.companions
 MARK = "pytestmark = pytest.mark.npu_collect"
+POISONS = "def test_poisons():\n    ascend.gather(1, [5])\n    ascend.synchronize()"
 
 
 @pytest.fixture(autouse=True)
@@ -20,11 +21,11 @@ def _no_other_plugins(project, monkeypatch):
 
 @pytest.fixture
 def run_with(project):
-    def run(plugin, *arguments):
+    def run(plugin, *arguments, named=None):
         if not entry_points(group="pytest11", name=plugin):
             assert not os.environ.get("COMPANIONS_INSTALLED"), f"no plugin is called {plugin}"
             pytest.skip(f"the {plugin} plugin is not installed")
-        return project.run(f"-p{plugin}", *arguments)
+        return project.run(f"-p{named or plugin}", *arguments)
 
     return run
 
@@ -83,6 +84,35 @@ def test_allure_gives_the_statuses_of_unmarked_tests(project, run_with):
     assert ("test_skips", "skipped") in statuses[0]
 
 
+def test_an_interpreter_is_the_xdist_worker_that_started_it(project, run_with):
+    conftest = """
+        def pytest_configure(config):
+            if not hasattr(config, "workerinput"):
+                os.mkdir("only the controller does this")
+
+        def pytest_configure_node(node):
+            node.workerinput.update(mine={(1, 2): {b"bytes"}}, line=node.gateway.newchannel())
+    """
+    source = """
+        def test_plain(note): pass
+
+        @pytest.mark.npu_collect
+        def test_marked(note): pass
+
+        @pytest.fixture
+        def note(request, worker_id, testrun_uid, tmp_path_factory):
+            shared = tmp_path_factory.getbasetemp().parent
+            with open("notes", "a") as file:
+                print(os.getpid(), worker_id, testrun_uid, shared, request.config.workerinput["mine"], file=file)
+    """
+    project.write("conftest.py", PLAIN, conftest)
+    project.tests(SIM, source, POISONS, "def test_recovered(note): pass")
+    run_with("xdist", "-n", "1", "--npu-recover").assert_outcomes(passed=3, failed=1)
+    pids, notes = zip(*(line.split(" ", 1) for line in (project.path / "notes").read_text().splitlines()), strict=True)
+    assert (len(set(pids)), len(set(notes))) == (3, 1)
+    assert notes[0].startswith("gw0 ")
+
+
 def test_a_seed_that_is_drawn_at_start_is_the_runs(project):
     conftest = """
         def pytest_addoption(parser):
@@ -128,7 +158,6 @@ RETRIED = """
     def test_never_does():
         assert count("never") == 0, "the test's own words"
 """
-POISONS = "def test_poisons():\n    ascend.gather(1, [5])\n    ascend.synchronize()"
 RETRY_FLAGS = {"flaky": ["--force-flaky", "--max-runs=3"], "pytest-retry": ["--retries=2"]}
 
 
@@ -180,6 +209,24 @@ def test_retries_do_not_multiply_in_a_stand_in(project, run_with, plugin):
     flags = "--npu-recover", "--npu-lease=0", "--npu-lease-timeout=5"
     assert "2 failed, 1 passed" in run_with(plugin, *RETRY_FLAGS[plugin], *flags).text
     assert len((project.path / "never").read_text().split()) == 3
+
+
+@pytest.mark.parametrize(
+    ("plugin", "module"), [("rerunfailures", "pytest_rerunfailures"), ("pytest-retry", "pytest_retry.retry_plugin")]
+)
+@pytest.mark.parametrize("by_module", [False, True], ids=["entry point", "module"])
+def test_an_interpreter_opens_no_connection_to_the_controller(project, run_with, plugin, module, by_module):
+    source = """
+        from pathlib import Path
+
+        @pytest.mark.flaky
+        @pytest.mark.parametrize("worker", [True, pytest.param(False, marks=pytest.mark.npu_collect)])
+        def test_it(worker):
+            assert any(path.is_socket() for path in Path("/proc/self/fd").iterdir()) == worker
+    """
+    project.tests(PLAIN, source)
+    result = run_with(plugin, "-pxdist", "-n1", "--strict-markers", named=module if by_module else None)
+    result.assert_outcomes(passed=2)
 
 
 SNAPSHOT = "def test_{0}(snapshot): assert snapshot == '{0}'"

@@ -186,10 +186,12 @@ def test_each_rerun_gets_a_new_process_and_directory(project):
 
 
 @pytest.mark.parametrize("flags", [[], ["-n", "1"]], ids=["serial", "xdist"])
-def test_pytest_cov_counts_lines_that_only_the_interpreter_ran(project, flags):
+@pytest.mark.parametrize("sandbox", [False, True], ids=["in place", "sandbox"])
+def test_pytest_cov_counts_lines_that_only_the_interpreter_ran(project, flags, sandbox):
     project.write("lib.py", "def one():\n    return 1\ndef two():\n    return 2")
-    project.tests(PLAIN, "import lib\ndef test_one(): lib.one()\n@pytest.mark.npu_collect\ndef test_two(): lib.two()")
-    result = project.run("--cov=lib", "--cov-fail-under=100", *flags)
+    mark = f"@pytest.mark.npu_collect(sandbox={sandbox})"
+    project.tests(PLAIN, "import lib\ndef test_one(): lib.one()", mark, "def test_two(): lib.two()")
+    result = project.run("--cov=.", "--cov-fail-under=100", *flags)
     assert result.ret == 0
     result.stdout.fnmatch_lines(["lib.py * 4 * 0 * 100%"])
     assert not list(project.path.glob(".coverage.*"))
