@@ -48,8 +48,14 @@ def redact(record: Record, kinds: Iterable[Kind]) -> None:
             record.details.command = None
 
 
+def _dropped(record: Record) -> dict[str, int]:
+    """The record's own table, in place of the empty one that records share."""
+    record.dropped = own = record.dropped if type(record.dropped) is dict else dict(record.dropped)
+    return own
+
+
 def _note_dropped(record: Record, name: str, size: int) -> None:
-    record.dropped[name] = size
+    _dropped(record)[name] = size
     for entry in record.files:
         entry.kept &= entry.path != name
     if record.details:
@@ -85,7 +91,7 @@ def drop(records: Sequence[Record], kinds: Mapping[str, Kind], excess: int) -> i
         name = record.relative(str(path))
         if proves:
             saved = -size - _keep_proof(records, record, name)
-            record.dropped[name] = record.dropped.get(name, 0) + saved
+            _dropped(record)[name] = record.dropped.get(name, 0) + saved
         else:
             rundir.remove(path)
             _note_dropped(record, name, saved := -size)

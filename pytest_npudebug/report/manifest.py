@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -122,10 +122,10 @@ class Manifest:
     def last_attempts(self) -> list[Record]:
         return list({record.nodeid: record for record in self.tests}.values())
 
-    def settings_of(self, record: Record) -> dict[str, str]:
+    def settings_of(self, record: Record) -> Mapping[str, str]:
         return record.settings or self.processes.get(record.process, Process()).settings
 
-    def locations_of(self, record: Record) -> dict[str, Target]:
+    def locations_of(self, record: Record) -> Mapping[str, Target]:
         return record.locations or self.processes.get(record.process, Process()).locations
 
 

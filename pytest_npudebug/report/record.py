@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import os
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from json.encoder import encode_basestring_ascii as _quote
 from pathlib import Path
+from typing import Any, NoReturn
 
 from pytest_npudebug.core.causes import Cause, Details, Diagnosis, Proof
 from pytest_npudebug.core.expect import Sighting, Target
@@ -20,6 +22,18 @@ _PLAIN = (
     '{"nodeid": %s, "attempt": %d, "outcome": %s, "dir": null, "simulated": false, "cause": null, "files": [], '
     '"process": %s, "started": %r}'
 )
+
+
+class _Empty(dict[str, Any]):
+    """Shared between records. Unlike a mapping proxy, it passes through `asdict`, JSON and pickle."""
+
+    def _refuse(self, *arguments: object, **keywords: object) -> NoReturn:
+        raise TypeError("a record's mappings are read-only")
+
+    __setitem__ = __ior__ = setdefault = update = _refuse
+
+
+_EMPTY = _Empty()
 
 
 @dataclass
@@ -56,7 +70,7 @@ class ProfileSummary:
 class Record:
     """Paths are relative to `run`."""
 
-    # Tuples, since a run holds a record for each test and the garbage collector would visit every empty list.
+    # A run holds a record for each test. Empty lists and dicts of their own would keep the garbage collector busy.
     nodeid: str
     attempt: int = 1
     outcome: str = "passed"
@@ -74,14 +88,14 @@ class Record:
     #: Seconds spent waiting for those cards.
     waited: float = 0
     #: The vendors' variables, and where each kind was expected. Empty where they are those of the process.
-    settings: dict[str, str] = field(default_factory=dict)
-    locations: dict[str, Target] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=lambda: _EMPTY)
+    locations: Mapping[str, Target] = field(default_factory=lambda: _EMPTY)
     #: The expectations that did not hold.
     misses: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     profile: ProfileSummary | None = None
     #: What `--npu-max-size` and `--npu-redact` took away, with its size.
-    dropped: dict[str, int] = field(default_factory=dict)
+    dropped: Mapping[str, int] = field(default_factory=lambda: _EMPTY)
     run: Path = field(default=Path(), compare=False)
 
     @property

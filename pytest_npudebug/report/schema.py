@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -34,7 +34,7 @@ def _builder(hint: Any) -> Callable[[Any], Any]:
     if origin in (list, tuple):
         item = _builder(arguments[0])
         return lambda value: origin(map(item, _expect(value, list, tuple)))
-    if origin is dict:
+    if origin in (dict, Mapping):
         entry = _builder(arguments[1])
         return lambda value: {key: entry(inner) for key, inner in _expect(value, dict).items()}
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):

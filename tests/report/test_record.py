@@ -1,0 +1,33 @@
+"""Records as a `pytest_npu_evidence` hook gets them."""
+
+import copy
+import json
+import operator
+import pickle
+from dataclasses import asdict
+
+import pytest
+
+from pytest_npudebug import Record
+
+
+@pytest.mark.parametrize("name", ["settings", "locations", "dropped"])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda table: operator.setitem(table, "key", 1),
+        lambda table: operator.ior(table, {"key": 1}),
+        lambda table: table.setdefault("key", 1),
+        lambda table: table.update(key=1),
+    ],
+)
+def test_a_write_to_one_record_cannot_reach_another(name, write):
+    with pytest.raises(TypeError, match="read-only"):
+        write(getattr(Record("one"), name))
+    assert getattr(Record("another"), name) == {}
+
+
+def test_a_plain_record_can_be_copied_and_sent():
+    record = Record("test_it")
+    assert pickle.loads(pickle.dumps(record)) == copy.deepcopy(record) == record
+    assert json.loads(json.dumps(asdict(record), default=str))["settings"] == {}
