@@ -13,7 +13,6 @@ from pytest_npudebug.core.backend import Backends
 from pytest_npudebug.core.cards import Card
 from pytest_npudebug.core.errors import SettingError
 from pytest_npudebug.core.files import StrPath
-from pytest_npudebug.core.locks import file_lock
 from pytest_npudebug.core.notices import Notices
 from pytest_npudebug.core.options import Options, Start
 from pytest_npudebug.core.settings import Request, Settings
@@ -25,7 +24,7 @@ from pytest_npudebug.records.manifest import Manifest
 from pytest_npudebug.store import provenance
 from pytest_npudebug.store.journal import Journal
 from pytest_npudebug.store.run_dir import RunDir
-from pytest_npudebug.system import clock, environ
+from pytest_npudebug.system import clock, environ, flock
 from pytest_npudebug.system.secrets import secrets
 from pytest_npudebug.system.unpatched import Path, os
 
@@ -192,7 +191,7 @@ class Run:
         if not is_asked or "remote" in self.start:
             return
         shared = self.make_shared()
-        with file_lock(shared / "prepare.lock", timeout=_PREPARE_SECONDS):
+        with flock.holding(shared / "prepare.lock", _PREPARE_SECONDS):
             done = shared / "prepared"
             if done.exists():
                 return

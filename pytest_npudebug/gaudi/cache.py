@@ -6,20 +6,19 @@ import hashlib
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from pytest_npudebug.core import files
 from pytest_npudebug.core.errors import NpuDebugWarning, SettingError, WaitTimeout
 from pytest_npudebug.core.locations.ladder import Location, passwd_home
-from pytest_npudebug.core.locks import file_lock
 from pytest_npudebug.core.text import listing
 from pytest_npudebug.core.variables import Env
 from pytest_npudebug.gaudi import bridge, cache_files, locations
 from pytest_npudebug.gaudi.flags import CacheConfig, deletes_on_start
 from pytest_npudebug.gaudi.locks import holder_of, unsound_file_system
 from pytest_npudebug.gaudi.recipes import RECIPE, WRITER_TIMEOUT, Recipe, Recipes, entries_under
-from pytest_npudebug.system import clock
+from pytest_npudebug.system import clock, flock
 from pytest_npudebug.system.unpatched import Path, os
 
 #: A key that is safe as a file's name, as the bridge's own ids are.
@@ -219,18 +218,15 @@ class RecipeCache:
         """Keeps other processes out while this one looks the key up, compiles it and stores it."""
         self._side_folder.mkdir(exist_ok=True)
         path = self._side_file(key, ".lock")
-        lock = file_lock(path)
-        try:
-            lock.acquire(timeout=self.timeout, poll_interval=0.02)
-        except TimeoutError:
-            raise WaitTimeout(
-                f"the recipe {key!r} was still being compiled after {self.timeout:g} s, "
-                f"by {holder_of(path)}. End that process, or give RecipeCache a longer timeout."
-            ) from None
-        try:
+        with ExitStack() as held:
+            try:
+                held.enter_context(flock.holding(path, self.timeout))
+            except TimeoutError:
+                raise WaitTimeout(
+                    f"the recipe {key!r} was still being compiled after {self.timeout:g} s, "
+                    f"by {holder_of(path)}. End that process, or give RecipeCache a longer timeout."
+                ) from None
             yield
-        finally:
-            lock.release()
 
     def _compile(self, key: str, build: Callable[[], bytes]) -> bytes:
         self.misses += 1

@@ -1,12 +1,16 @@
-"""flock(2) on a file that matters for more than its lock: a card's lease, or a recipe's metadata.
+"""Locks between processes, with flock(2).
 
-`filelock` does not fit those. It truncates the file that it locks. Whether it deletes the file,
-and what it does when a fork exits, depends on its version.
+`filelock` does not fit a file that matters for more than its lock, as a card's lease and a recipe's
+metadata do. It truncates the file that it locks. Whether it deletes the file, and what it does when
+a fork exits, depends on its version.
 
-Both functions return a descriptor. The lock lasts until the caller has closed it.
+`try_lock` and `wait_for_lock` return a descriptor. The lock lasts until the caller has closed it.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pytest_npudebug.system import clock
 from pytest_npudebug.system.unpatched import Path, fcntl, os
@@ -55,3 +59,19 @@ def wait_for_lock(path: Path, flags: int, timeout: float) -> int | None:
             return None
         clock.sleep(pause)
         pause = min(pause * 2, _LONGEST_PAUSE)
+
+
+@contextmanager
+def holding(path: Path, timeout: float) -> Iterator[None]:
+    """Keep others out of the block. Raises `TimeoutError` if one is still in it after `timeout`."""
+    descriptor = wait_for_lock(path, os.O_RDWR | os.O_CREAT, timeout)
+    if descriptor is None:
+        raise TimeoutError(f"{path} was still locked after {timeout:g} s")
+    owner = os.getpid()
+    try:
+        yield
+    finally:
+        # A fork that was made in the block shares the lock. It must neither keep it nor end it.
+        if os.getpid() == owner:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)

@@ -46,7 +46,6 @@ __all__ = [
 
 #: Modules and packages that call others by name. Their code is run again.
 _RUN_AGAIN = {
-    "filelock",
     "genericpath",
     "glob",
     "linecache",

@@ -6,9 +6,9 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from pytest_npudebug.core.locks import file_lock
 from pytest_npudebug.engine.investigate.step import FailedTest
 from pytest_npudebug.evidence.run import Run
+from pytest_npudebug.system import flock
 from pytest_npudebug.system.debug_log import ignoring
 from pytest_npudebug.system.unpatched import Path
 
@@ -36,10 +36,10 @@ class Turns:
     @contextmanager
     def one_at_a_time(self, test: FailedTest) -> Iterator[None]:
         """Wait while another worker finds out whether the same failure comes again."""
-        lock = file_lock(self._folder / f"lock-{_subject(test)}")
+        lock = self._folder / f"lock-{_subject(test)}"
         with ExitStack() as held:
             with ignoring(TimeoutError, doing="wait for another worker's rerun"):
-                held.enter_context(lock.acquire(_PATIENCE_SECONDS))
+                held.enter_context(flock.holding(lock, _PATIENCE_SECONDS))
             yield
 
     def take(self, test: FailedTest) -> str | None:
