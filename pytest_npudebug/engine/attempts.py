@@ -99,7 +99,7 @@ class Attempts:
         """The test's settings before its setup. None if it has none, or they are wrong."""
         if not self.is_followed(item):
             return None
-        if not self._may_have_own_settings(item):
+        if not (self._asks(item) or self._others_may_give_settings()):
             return self._parts.resolver.plain
         errors = (Exception, pytest.skip.Exception, pytest.fail.Exception)
         with ignoring(*errors, doing="read a test's settings before its setup"):
@@ -116,8 +116,9 @@ class Attempts:
             asked = settings.devices
         return self._parts.moves.run(item, asked, protocol)
 
-    def _may_have_own_settings(self, item: pytest.Item) -> bool:
-        if self._asks(item) or self._run.options.profile:
+    def _others_may_give_settings(self) -> bool:
+        """Whether a test that asks for nothing may still have settings of its own."""
+        if self._run.options.profile:
             return True
         return bool(self._config.hook.pytest_npu_settings.get_hookimpls())
 
@@ -159,7 +160,7 @@ class Attempts:
         self.item = item
         resolver = self._parts.resolver
         settings = resolver.plain
-        if asks or self._may_have_own_settings(item):
+        if asks or self._others_may_give_settings():
             settings = resolver.take(item)
         settings = self._parts.moves.settings(item, settings)
         if not self._parts.journal.records:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from typing import NamedTuple
 
 import pytest
@@ -116,9 +115,10 @@ class LocalTest:
 
     def _run_profiled(self) -> None:
         __tracebackhide__ = True
-        with ExitStack() as profile:
-            if self.setup and self.setup.profiled:
-                profile.enter_context(self.view.profiling.call())
+        if self.setup and self.setup.profiled:
+            with self.view.profiling.call():
+                self._run_and_wait()
+        else:
             self._run_and_wait()
 
     def _run_and_wait(self) -> None:

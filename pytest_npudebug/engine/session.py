@@ -133,7 +133,6 @@ class Engine:
             parts.children,
             parts.late_reports,
             parts.groups,
-            parts.investigator,
             parts.terminal,
             self._run_facts,
             self.xdist,
@@ -144,6 +143,8 @@ class Engine:
                 return attempts.is_followed(item) and not attempts.runs_in_child(item)
 
             plugins.append(Forks(self._run, self._journal, self._here, is_followed_here))
+        if self._run.options.investigations:
+            plugins.append(parts.investigator)
         if parts.leasing.usable:
             plugins.append(parts.moves)
             plugins.append(StandIns(self._config, self._run, self._journal, parts.leasing))
@@ -196,8 +197,8 @@ class Engine:
         manifest.set_aside = self._parts.leasing.set_aside
         with run.notices.guard("count the outcomes"):
             self._run_facts.complete(manifest, session)
-        close_run(manifest, run.dir, run.options, run.backends.kinds, run.notices)
-        self._parts.terminal.finish(manifest, self._config)
+        job = close_run(manifest, run.dir, run.options, run.backends.kinds, run.notices)
+        self._parts.terminal.finish(job, self._config)
         if run.options.profile:
             warning = shortfall(manifest.last_attempts, run.backends, run.options)
             if warning:

@@ -11,7 +11,7 @@ from pytest_npudebug.core.text import printable
 from pytest_npudebug.engine.results import outcomes
 from pytest_npudebug.evidence.env_plan import make_plan
 from pytest_npudebug.evidence.run import Run
-from pytest_npudebug.records.manifest import Manifest
+from pytest_npudebug.records.jobs import Job
 from pytest_npudebug.report import terminal
 from pytest_npudebug.store.provenance import own_job
 from pytest_npudebug.system.secrets import secrets
@@ -21,8 +21,8 @@ from pytest_npudebug.system.unpatched import Path
 class Terminal:
     """A pytest plugin that prints the run's header and its closing lines.
 
-    The engine registers it, gives it remarks while tests run, and hands it the manifest at the
-    end. `more` gives further lines for the header.
+    The engine registers it, gives it remarks while tests run, and hands it the finished run
+    at the end. `more` gives further lines for the header.
     """
 
     def __init__(self, run: Run, more: Callable[[], Iterable[str]]) -> None:
@@ -30,18 +30,20 @@ class Terminal:
         self._more = more
         self._has_header = False
         self._remarks: dict[str, None] = {}
-        self._manifest: Manifest | None = None
+        self._closing_lines: list[str] = []
 
     def remark(self, text: str) -> None:
         """Say this once, in the summary."""
         self._remarks[text] = None
 
-    def finish(self, manifest: Manifest, config: pytest.Config) -> None:
+    def finish(self, job: Job, config: pytest.Config) -> None:
         """Take the finished run, and add its investigations to the sections under the failures.
 
         pytest has not printed those yet. A JUnit file has been written already.
         """
-        self._manifest = manifest
+        [manifest] = job.runs
+        with self._run.notices.guard("summarise the run"):
+            self._closing_lines = list(self._closing(job))
         sections = {}
         for record in manifest.tests:
             if record.failed and self._run.options.investigations:  # Or a note on why not.
@@ -65,10 +67,7 @@ class Terminal:
         return self.pytest_report_header()
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        lines = list(self._remarks)
-        if self._manifest:
-            with self._run.notices.guard("summarise the run"):
-                lines += self._closing(self._manifest)
+        lines = [*self._remarks, *self._closing_lines]
         if lines:
             terminalreporter.write_sep("=", "npudebug")
             terminalreporter.write_line("\n".join(lines))
@@ -107,8 +106,9 @@ class Terminal:
             if changed:
                 yield f"{verb} {', '.join(changed)}{scope}"
 
-    def _closing(self, manifest: Manifest) -> Iterator[str]:
-        yield from terminal.closing(manifest)
+    def _closing(self, job: Job) -> Iterator[str]:
+        [manifest] = job.runs
+        yield from terminal.closing(job)
         is_part_of_a_job = manifest.job != own_job(self._run.start)
         if is_part_of_a_job or not manifest.tests:
             yield terminal.job_hint(manifest)

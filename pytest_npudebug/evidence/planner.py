@@ -28,7 +28,7 @@ class Planner:
     """
 
     def __init__(
-        self, run: Run, attempt: Attempt, settings: Settings, near: Sequence[Path] = ()
+        self, run: Run, attempt: Attempt, settings: Settings, near: Sequence[files.StrPath] = ()
     ) -> None:
         self._run = run
         self._near = near

@@ -95,7 +95,7 @@ class Run:
         settings: Settings,
         directory: Path,
         test_dir: Callable[[], Path],
-        near: Sequence[Path] = (),
+        near: Sequence[StrPath] = (),
     ) -> Request:
         """Files that the settings name are looked for `near` the test, then in `cwd`."""
         return Request(
@@ -104,7 +104,7 @@ class Run:
             test_dir=test_dir,
             inherited=self.inherited,
             shared_dir=self.make_shared,
-            locate=partial(_locate, [*near, self.cwd]),
+            locate=partial(_locate, [*map(Path, near), self.cwd]),
             alone=len(self.backends) == 1,
             cache_dir=self.options.recipe_cache_dir,
         )

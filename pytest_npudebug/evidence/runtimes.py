@@ -12,7 +12,7 @@ from pytest_npudebug.core.errors import SettingError
 from pytest_npudebug.core.variables import Env, Read
 from pytest_npudebug.system import clock
 from pytest_npudebug.system.debug_log import ignoring
-from pytest_npudebug.system.imports import importer_of
+from pytest_npudebug.system.imports import importer_of, note_only
 from pytest_npudebug.system.unpatched import open, os
 
 #: Reading the memory map takes milliseconds once a framework is loaded, so not every test does it.
@@ -73,6 +73,7 @@ class Runtimes:
         #: The size of `sys.modules` at the last search for runtimes; None before the first.
         self._module_count: int | None = None
         self._next_search = 0.0
+        note_only({module for backend in self._backends for module in backend.modules})
         for backend in self._backends:
             backend.watch_imports()
 

@@ -45,12 +45,17 @@ class RunTraits:
         self._place = frozenset((name, value) for name, value in place.items() if value)
         #: For what has no variables of its own: a collection error, or a test that is not watched.
         self.common: Traits = self._with_variables(_variables(run))
+        #: For the tests that have the variables of their process, by its name.
+        self._of_process = {
+            name: self._with_variables(process.settings)
+            for name, process in run.processes.items()
+            if process.settings
+        }
 
     def of_watched(self, record: Record) -> Traits:
-        variables = self._run.settings_of(record)
-        if not variables:
-            return self.common
-        return self._with_variables(variables)
+        if record.settings:
+            return self._with_variables(record.settings)
+        return self._of_process.get(record.process, self.common)
 
     def _with_variables(self, variables: Mapping[str, str]) -> Traits:
         # A conftest has the last word, and may set a variable from an option of its own.

@@ -136,9 +136,10 @@ def _short_answer_rows(record: Record) -> Rows:
     return [(label, value) for label, value in rows if label != "command"]
 
 
-def closing(manifest: Manifest) -> list[str]:
-    """The lines at the end of a run. The last one says where to look."""
-    summary = Summary(Job([manifest]))
+def closing(job: Job) -> list[str]:
+    """The lines at the end of a run, which is the job's only one. The last says where to look."""
+    [manifest] = job.runs
+    summary = Summary(job)
     lines = [
         *_early_end(summary, manifest),
         *_causes(summary),

@@ -9,6 +9,7 @@ from pytest_npudebug.core.locations.artifacts import Kind
 from pytest_npudebug.core.notices import Notices
 from pytest_npudebug.core.options import Options
 from pytest_npudebug.core.text import format_size
+from pytest_npudebug.records.jobs import Job
 from pytest_npudebug.records.manifest import (
     ABOUT,
     CURRENT,
@@ -34,10 +35,14 @@ _ROUNDS = 6
 
 def close_run(
     manifest: Manifest, run: RunDir, options: Options, kinds: Mapping[str, Kind], notices: Notices
-) -> None:
-    """Each step is taken even if an earlier one has failed. The manifest is changed in place."""
+) -> Job:
+    """Each step is taken even if an earlier one has failed. The manifest is changed in place.
+
+    Returns the run as its page shows it.
+    """
+    job = Job([manifest])
     if not run.exists:
-        return
+        return job
     guard = notices.guard
     masking.mask_manifest(manifest)
     run.claim()  # A controller may have written nothing so far.
@@ -51,15 +56,17 @@ def close_run(
     with guard("mask the secrets in the kept files"):
         _mask_files(run.path)
     with guard("write the report"):
-        html.write(manifest)
+        html.write_job(job, manifest.run / PAGE)
     if options.max_size:
         debug_log.detach()  # It must not grow once it has been counted.
         with guard("keep the run within its size"):
             _enforce_size(manifest, options.max_size, kinds, notices)
+        job = Job([manifest])  # Its records may have changed.
     if options.keep_runs:
         with guard("prune old runs"):
             retention.prune_runs(run.path, manifest.started, options.keep_runs)
     run.release()
+    return job
 
 
 def tidy_late_files(run: RunDir, max_size: int | None, *, is_first: bool) -> None:

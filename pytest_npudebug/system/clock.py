@@ -23,8 +23,9 @@ def now() -> float:
     """Seconds since the epoch, like `time.time()`."""
     value = _Timespec()
     _libc_clock_gettime(time.CLOCK_REALTIME, value)
-    seconds, nanoseconds = value
-    return float(seconds + nanoseconds / 1e9)
+    seconds: int = value[0]
+    nanoseconds: int = value[1]
+    return seconds + nanoseconds / 1e9
 
 
 def sleep(seconds: float) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
@@ -103,6 +103,10 @@ _noted: dict[str, NotedImport] = {}
 class _NotingFinder:
     """Stands first in `sys.meta_path` and finds nothing. It notes who asks for which module."""
 
+    def __init__(self) -> None:
+        #: The modules within packages that are noted. None, for all, until `note_only` is called.
+        self.submodules: Collection[str] | None = None
+
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> None:
@@ -112,7 +116,7 @@ class _NotingFinder:
         # A module may be looked up without being imported. The last look-up is the import.
         if name == package:
             _noted[name] = NotedImport(_files_on_stack(), os.environ.copy())
-        else:
+        elif self.submodules is None or name in self.submodules:
             _noted[name] = NotedImport(_files_on_stack(), {})
 
 
@@ -130,6 +134,13 @@ def note_imports() -> Callable[[], None]:
     finder = _NotingFinder()
     sys.meta_path.insert(0, finder)
     return lambda: _remove(finder)
+
+
+def note_only(submodules: Collection[str]) -> None:
+    """From now on note these, and top-level packages. torch alone has a thousand submodules."""
+    for finder in sys.meta_path:
+        if type(finder) is _NotingFinder:
+            finder.submodules = submodules
 
 
 def _remove(finder: Any) -> None:

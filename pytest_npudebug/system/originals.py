@@ -70,9 +70,9 @@ class Originals:
 
     def function(self, module: str, name: str) -> Any:
         """The real function or class. None if the module is not imported, or does not have it."""
-        if self.module(module) is None:
-            return None
         if (module, name) not in self._members:
+            if self.module(module) is None:
+                return None
             member = self.variables(module).get(name)
             if not _is_defined_in(member, name, [self._package]):
                 member = self._search_for_function(module, name)

@@ -1,6 +1,7 @@
 import pytest
 
 from pytest_npudebug.core.causes import Cause
+from pytest_npudebug.records.jobs import Job
 from pytest_npudebug.records.record import Failure, Investigation, ProfileSummary, Record
 from pytest_npudebug.report import terminal
 
@@ -8,7 +9,7 @@ from made_up_runs import STACKS, faulted, make_run
 
 
 def closing(manifest):
-    return [line.strip() for line in terminal.closing(manifest)]
+    return [line.strip() for line in terminal.closing(Job([manifest]))]
 
 
 def test_each_stack_says_whose_it_is_and_the_odd_rank_is_pointed_out(tmp_path):

@@ -19,6 +19,7 @@ from pytest_npudebug.core.settings import Settings
 from pytest_npudebug.core.text import printable, shorten
 from pytest_npudebug.evidence.command import Command
 from pytest_npudebug.evidence.run import Run
+from pytest_npudebug.records.jobs import Job
 from pytest_npudebug.records.manifest import Manifest
 from pytest_npudebug.report import terminal
 from pytest_npudebug.store.provenance import own_job
@@ -144,7 +145,7 @@ def _summarise(manifest: Manifest, run: Run) -> None:
     lines = [ending]
     if record.failed or record.cause:
         lines.append(terminal.section(record, run.dir.path))
-    closing = list(terminal.closing(manifest))
+    closing = terminal.closing(Job([manifest]))
     if record.profile:
         lines += closing
     else:

@@ -53,8 +53,7 @@ class Investigator:
     # During the run.
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if self._run.options.investigations:
-            witness.Witness.register(session.config, self._run.backends)
+        witness.Witness.register(session.config, self._run.backends)
 
     def consider(self, test: FailedTest) -> None:
         """Called after each attempt, also one that has passed. Only a test's last one counts."""

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Generator
-from dataclasses import replace
 
 import pytest
 
-from pytest_npudebug.engine.results import counts, outcomes, stops
+from pytest_npudebug.engine.results import counts, stops
 from pytest_npudebug.engine.results.crash_copy import CrashCopy
-from pytest_npudebug.engine.results.failures import describe
+from pytest_npudebug.engine.results.unwatched import UnwatchedTests
 from pytest_npudebug.evidence.progress import ProgressLog, conditions_of
 from pytest_npudebug.evidence.run import Run
 from pytest_npudebug.records.crash import read_crash
 from pytest_npudebug.records.manifest import CRASH, GOOD_EXITS, Manifest
-from pytest_npudebug.records.record import Failure, Record
+from pytest_npudebug.records.record import Failure
 from pytest_npudebug.store.finish import close_run
 from pytest_npudebug.store.journal import Journal
-from pytest_npudebug.system import clock
 from pytest_npudebug.system.debug_log import ignoring
 from pytest_npudebug.system.unpatched import Path
 
@@ -60,9 +58,6 @@ class RunFacts:
         #: Whether it is sure that there will be a run, and the progress log has been begun.
         self._is_writing = False
         self._session_has_finished = False
-        #: The node ids of the tests that get no record from the engine, and the one that runs.
-        self._unwatched_ids: set[str] = set()
-        self._unwatched: Record | None = None
         #: What ended pytest early, and the exit status that this gives.
         self._stop: tuple[Failure, int] | None = None
         config.add_cleanup(self._clean_up)
@@ -113,24 +108,9 @@ class RunFacts:
         self._copy_crashes()
         self._progress.note_collected(item.nodeid for item in items)
         if not self._run.options.watch:
-            self._unwatched_ids = {item.nodeid for item in items if not self._asks(item)}
-
-    def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self._unwatched = None
-        if nodeid in self._unwatched_ids:
-            self._unwatched = Record(nodeid, process=self._run.dir.process, started=clock.now())
-            self._progress.note_unwatched(replace(self._unwatched, outcome="interrupted"))
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        record = self._unwatched
-        if record is None or record.nodeid != report.nodeid:
-            return
-        with self._run.notices.guard("record the test's outcome"):
-            outcomes.note(record, report, subtest=outcomes.is_subtest(report))
-            if report.failed:
-                describe(record, report, self._config)
-            if report.when == "teardown":
-                self._progress.note_unwatched(record)
+            nodeids = {item.nodeid for item in items if not self._asks(item)}
+            unwatched = UnwatchedTests(self._config, self._run, self._progress, nodeids)
+            self._config.pluginmanager.register(unwatched)
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._note_stop(excinfo.value, pytest.ExitCode.INTERNAL_ERROR.value)

@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 
+from pytest_npudebug.core.files import StrPath
 from pytest_npudebug.core.settings import Settings
 from pytest_npudebug.engine.rerun_hint import investigate_advice
 from pytest_npudebug.engine.results import failures, outcomes
@@ -18,7 +19,7 @@ from pytest_npudebug.records.record import ProfileSummary
 from pytest_npudebug.report import junit
 from pytest_npudebug.store.attempt import Attempt
 from pytest_npudebug.store.journal import Journal
-from pytest_npudebug.system.unpatched import Path
+from pytest_npudebug.system.unpatched import os
 
 
 class Runner(ABC):
@@ -36,7 +37,7 @@ class Runner(ABC):
         self.item = item
         self.attempt = attempt
         self.record = attempt.record
-        near = [Path(item.path).parent, Path(item.config.rootpath)]
+        near: list[StrPath] = [os.path.dirname(item.path), item.config.rootpath]
         self._planner = Planner(run, attempt, settings, near)
         #: None until `start` has begun the attempt, which a bad setting can prevent.
         self._evidence: Evidence | None = None
