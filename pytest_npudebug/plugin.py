@@ -16,7 +16,7 @@ import pytest
 
 from pytest_npudebug import hookspecs
 from pytest_npudebug.core.option_table import Option, Program
-from pytest_npudebug.system import imports
+from pytest_npudebug.system import environ, imports
 from pytest_npudebug.system.unpatched import Path, json, os, time
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ def _note_start(config: pytest.Config) -> None:
     if handoff:  # This is a worker or a child, and so part of a run that has begun.
         start.update(json.loads(handoff))
         _undo_the_controllers_variables(start)
-    start["environ"] = dict(os.environ)
+    start["environ"] = environ.current()
     start["path"] = list(sys.path)
     if "channel" in start:
         _leave_unrewritten()
@@ -156,7 +156,7 @@ def _activate(config: pytest.Config, flags: object) -> None:
     if _CHILD in config.stash:
         config.stash[_CHILD].before_conftests()
         return
-    config.stash[_START]["configured"] = dict(os.environ)
+    config.stash[_START]["configured"] = environ.current()
     if any(_is_given(option, config, flags) for option in Program.PYTEST.options):
         _engine(config, flags)
 

@@ -23,7 +23,6 @@ from pytest_npudebug.evidence.link import Link, LocalSetup
 from pytest_npudebug.evidence.process import LATE_ADVICE, ThisProcess
 from pytest_npudebug.system import clock, environ
 from pytest_npudebug.system.debug_log import ignoring
-from pytest_npudebug.system.unpatched import os
 
 #: How the messages begin with which pytest-timeout and this plugin end a test.
 _TIMEOUT = re.compile(r"Timeout |npudebug: the test timed out")
@@ -215,7 +214,7 @@ class LocalTest:
         for name in self.view.overlay.originals:  # These went through the plugin, and were checked.
             if self.view.env.get(name):
                 before[name] = self.view.env[name]
-        now = os.environ.copy()
+        now = environ.current()
         changed = [name for name in before.keys() | now.keys() if now.get(name) != before.get(name)]
         late = self._process.too_late({name: now.get(name) for name in changed})
         diagnosis = self._process.moved_log(before, late, self.view.since - clock.FILE_TICK)

@@ -11,9 +11,8 @@ from pytest_npudebug.evidence.faults import CardError, is_fault
 from pytest_npudebug.evidence.link import Link
 from pytest_npudebug.evidence.process import ThisProcess
 from pytest_npudebug.evidence.view import OTHERS_SECONDS, OWN_SECONDS, View
-from pytest_npudebug.system import process_tree
+from pytest_npudebug.system import environ, process_tree
 from pytest_npudebug.system.environ import Overlay
-from pytest_npudebug.system.unpatched import os
 
 
 class InsideView(View):
@@ -25,7 +24,7 @@ class InsideView(View):
     def __init__(
         self, link: Link, process: ThisProcess, own_work: AbstractContextManager[None]
     ) -> None:
-        super().__init__(process.backends, link, own_work, dict(os.environ), files.cwd())
+        super().__init__(process.backends, link, own_work, environ.current(), files.cwd())
         self._process = process
         #: The variables that were changed for this test.
         self.overlay = Overlay()
@@ -39,7 +38,7 @@ class InsideView(View):
 
     @property
     def environ(self) -> Env:
-        return os.environ
+        return environ.current()
 
     @property
     def console(self) -> Sequence[str]:

@@ -16,7 +16,8 @@ from pytest_npudebug.evidence.env_plan import Plan
 from pytest_npudebug.evidence.profiling import is_profiled
 from pytest_npudebug.evidence.run import Run
 from pytest_npudebug.store.attempt import Attempt
-from pytest_npudebug.system.unpatched import Path, os
+from pytest_npudebug.system import environ
+from pytest_npudebug.system.unpatched import Path
 
 
 class Planner:
@@ -66,7 +67,7 @@ class Planner:
         if collector.plan.changes:
             return self._run.inherited
         if self._environ_before is None:
-            self._environ_before = dict(os.environ)
+            self._environ_before = environ.current()
         return self._environ_before
 
     def _plan(self, collector: Collector, inherited: Env, cwd: Path) -> Plan:

@@ -13,7 +13,7 @@ from pytest_npudebug.core.variables import Changes, Env
 from pytest_npudebug.evidence.faults import CardWait
 from pytest_npudebug.evidence.memory import MemoryLedger
 from pytest_npudebug.evidence.runtimes import EARLY_IMPORT, Runtimes
-from pytest_npudebug.system import clock
+from pytest_npudebug.system import clock, environ
 from pytest_npudebug.system.environ import Overlay
 from pytest_npudebug.system.unpatched import Path, os
 
@@ -43,8 +43,8 @@ class ThisProcess:
 
     def refresh(self) -> None:
         """Tell the collector where this process and its children write now."""
-        of_runtimes = self.runtimes.effective(os.environ)
-        of_children = dict(os.environ)
+        of_children = environ.current()
+        of_runtimes = self.runtimes.effective(of_children)
         self._follow([of_runtimes, of_children], files.cwd(), bool(self.runtimes.seen))
 
     def apply(

@@ -12,6 +12,7 @@ from pytest_npudebug.records.manifest import PROGRESS, CollectionError, Conditio
 from pytest_npudebug.records.record import Record, encode
 from pytest_npudebug.store import provenance
 from pytest_npudebug.store.masking import masked
+from pytest_npudebug.system import environ
 from pytest_npudebug.system.secrets import secrets
 from pytest_npudebug.system.unpatched import Path, open, os
 
@@ -28,7 +29,7 @@ class ProgressLog:
         #: The environment before any conftest. With --npu-watch it has the plugin's variables.
         self._before_suite = dict(run.inherited)
         if run.options.watch:
-            self._before_suite = dict(os.environ)
+            self._before_suite = environ.current()
 
     def note_conditions(self, root: Path) -> None:
         """Begin the log. `root` is pytest's root directory, or a command's working directory."""

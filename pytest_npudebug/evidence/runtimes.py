@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pytest_npudebug.core.backend import Backend, Backends
 from pytest_npudebug.core.errors import SettingError
 from pytest_npudebug.core.variables import Env, Read
-from pytest_npudebug.system import clock
+from pytest_npudebug.system import clock, environ
 from pytest_npudebug.system.debug_log import ignoring
 from pytest_npudebug.system.imports import importer_of, note_only
 from pytest_npudebug.system.unpatched import open, os
@@ -168,7 +168,7 @@ class Runtimes:
                 continue
             module = next((name for name in backend.modules if name in sys.modules), None)
             if module or self._libraries.keys() & backend.libraries:
-                self.seen[backend.name] = dict(os.environ)
+                self.seen[backend.name] = environ.current()
                 self._arrivals[backend.name] = _Arrival(module, test)
                 self._ahead.extend((backend, moment) for moment in Read if moment.is_tracked)
 

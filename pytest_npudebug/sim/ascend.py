@@ -22,6 +22,7 @@ from pytest_npudebug.sim.compiler import Compiler
 from pytest_npudebug.sim.dump_writer import TensorSpec
 from pytest_npudebug.sim.plog_writer import PlogWriter
 from pytest_npudebug.sim.torch_profiler import TorchProfiler
+from pytest_npudebug.system import environ
 from pytest_npudebug.system.unpatched import Path, json, os
 
 __all__ = ["acl_init", "flush", "gather", "launch", "log", "run_graph", "synchronize"]
@@ -64,7 +65,7 @@ class _Runtime:
 
     def __init__(self) -> None:
         #: The environment at the import.
-        self._env = dict(os.environ)
+        self._env = environ.current()
         self._pid = os.getpid()
         self._device = 0
         self._compiler: Compiler | None = None

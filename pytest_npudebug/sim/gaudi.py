@@ -12,6 +12,7 @@ from pytest_npudebug.core.variables import Env
 from pytest_npudebug.gaudi import flags, locations, variables
 from pytest_npudebug.gaudi.cache import RecipeCache
 from pytest_npudebug.sim import common
+from pytest_npudebug.system import environ
 from pytest_npudebug.system.unpatched import Path, json, os
 
 __all__ = ["log", "mark_step", "run_graph"]
@@ -105,7 +106,7 @@ class _Bridge:
     """The state of the bridge in this process. The module makes one, and its functions drive it."""
 
     def __init__(self) -> None:
-        env = dict(os.environ)
+        env = environ.current()
         self.logger = _Logger(env)
         self._metrics = _MetricsFile(env)
         #: None until the card is acquired.

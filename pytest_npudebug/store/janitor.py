@@ -11,6 +11,7 @@ import sys
 
 from pytest_npudebug.core.backend import Backends
 from pytest_npudebug.store.redaction import redact_tree
+from pytest_npudebug.system import environ
 from pytest_npudebug.system.process_tree import psutil
 from pytest_npudebug.system.unpatched import Path, os, subprocess
 
@@ -35,7 +36,7 @@ def start(folder: Path, after: int | None) -> int:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             cwd="/",
-            env={**os.environ, "PYTHONPATH": import_path},
+            env={**environ.current(), "PYTHONPATH": import_path},
             start_new_session=True,
             check=True,
         )

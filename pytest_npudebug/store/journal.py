@@ -19,7 +19,7 @@ from pytest_npudebug.store.masking import mask_files, mask_record, masked
 from pytest_npudebug.store.redaction import redact_tree
 from pytest_npudebug.store.run_dir import RunDir
 from pytest_npudebug.store.uploads import make_uploadable
-from pytest_npudebug.system import clock
+from pytest_npudebug.system import clock, environ
 from pytest_npudebug.system.debug_log import ignoring
 from pytest_npudebug.system.secrets import secrets
 from pytest_npudebug.system.unpatched import Path, os
@@ -48,7 +48,7 @@ class Journal:
         self.about = Process(os.getpid(), str(cwd))
         #: Called with each record that has been written down.
         self.on_record: Callable[[Record], None] = lambda record: None
-        secrets.learn(os.environ)
+        secrets.learn(environ.current())
         secrets.learn(options.env)
 
     def begin(self, nodeid: str) -> Attempt:

@@ -1,4 +1,4 @@
-"""Changing `os.environ`, and putting it back.
+"""Copying `os.environ`, changing it, and putting it back.
 
 PYTEST_DONT_REWRITE: every pytest process imports this.
 """
@@ -6,11 +6,29 @@ PYTEST_DONT_REWRITE: every pytest process imports this.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import AnyStr
 
 from pytest_npudebug.system.unpatched import os
 
+
+def current() -> dict[str, str]:
+    """A copy of the variables. Use it in place of `dict(os.environ)` or a loop over the items."""
+    return _copy(os.environ)
+
+
+def _copy(variables: Mapping[AnyStr, AnyStr]) -> dict[AnyStr, AnyStr]:
+    """`os.environ.copy()` raises if a test's thread removes a variable at that moment."""
+    copy = {}
+    for name in variables:
+        try:
+            copy[name] = variables[name]
+        except KeyError:
+            continue
+    return copy
+
+
 #: The variables when the plugin was loaded, which is before conftests and tests change them.
-AT_START: Mapping[str, str] = dict(os.environ)
+AT_START: Mapping[str, str] = current()
 #: The working directory at that moment.
 DIRECTORY_AT_START = os.path.realpath("/proc/self/cwd")
 
@@ -55,7 +73,7 @@ class Overlay:
 
 def snapshot() -> dict[bytes, bytes]:
     """The variables, not yet decoded. It is taken for every test, and is seldom read."""
-    return os.environb.copy()
+    return _copy(os.environb)
 
 
 def decode(variables: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:

@@ -115,7 +115,7 @@ class _NotingFinder:
             return
         # A module may be looked up without being imported. The last look-up is the import.
         if name == package:
-            _noted[name] = NotedImport(_files_on_stack(), os.environ.copy())
+            _noted[name] = NotedImport(_files_on_stack(), environ.current())
         elif self.submodules is None or name in self.submodules:
             _noted[name] = NotedImport(_files_on_stack(), {})
 

@@ -19,6 +19,7 @@ from functools import lru_cache
 from itertools import chain
 from urllib.parse import quote, unquote
 
+from pytest_npudebug.system import environ
 from pytest_npudebug.system.unpatched import json, os
 
 MASK = "***"
@@ -166,7 +167,7 @@ def _mask_cut_ends(text: str, secret: str) -> str:
 
 
 secrets = Secrets()
-secrets.learn(os.environ)
+secrets.learn(environ.current())
 
 
 def digest(words: Sequence[str]) -> str:

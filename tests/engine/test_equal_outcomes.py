@@ -137,3 +137,45 @@ def test_outcomes_are_those_of_bare_pytest(project, monkeypatch, bare, mode):
         assert (record["cause"] and record["cause"]["operator"]) == (
             "GatherV2" if name == "test_fault" else None
         ), name
+
+
+#: A variable that is among the names, and has gone when its value is read. That is what a reader
+#: meets when another thread removes one, and here it happens every time.
+VANISHING = """
+    import os, pytest
+
+    @pytest.fixture(scope="module", autouse=True)
+    def vanishing_variable():
+        names_of = type(os.environ).__iter__
+
+        def names_and_one_more(variables):
+            yield from names_of(variables)
+            yield variables.decodekey(b"HAS_JUST_GONE")
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(type(os.environ), "__iter__", names_and_one_more)
+            yield
+
+    def test_first(): pass
+    def test_imports(): import a_module_of_the_suite
+    def test_fails(): assert 1 + 1 == 3
+    def test_fixture(npu_debug): npu_debug.env.set(MY_OWN="1")
+
+    def test_fault():
+        from pytest_npudebug.sim import ascend
+        ascend.gather(4, [9])
+        ascend.synchronize()
+"""
+
+
+@pytest.mark.parametrize(
+    "flags", [[], ["--npu-watch"], ["--npu-timeout=120", "--npu-watch"], ["--npu-isolate=module"]]
+)
+def test_a_thread_may_remove_a_variable_at_any_moment(project, flags):
+    project.write("a_module_of_the_suite.py", "")
+    project.tests(VANISHING)
+    result = project.run(*flags)
+    result.assert_outcomes(passed=3, failed=2)
+    assert "KeyError" not in result.text
+    if flags:
+        assert project.records["test_fault"]["cause"]["operator"] == "GatherV2"

@@ -2,6 +2,7 @@ import os
 import sys
 from importlib import import_module
 from importlib.util import find_spec
+from unittest import mock
 
 import pytest
 
@@ -119,3 +120,16 @@ def test_two_callbacks_can_wait_for_one_module(modules):
     ):
         import_module("vendor")
     assert sorted(calls) == ["inner", "outer"]
+
+
+@pytest.mark.usefixtures("noting")
+def test_of_the_modules_within_packages_only_the_chosen_are_noted(modules, tmp_path):
+    modules(first="import kit.chosen, kit.other")
+    (tmp_path / "kit").mkdir()
+    for name in ("__init__", "chosen", "other"):
+        (tmp_path / f"kit/{name}.py").touch()
+    imports.note_only({"kit.chosen"})
+    with mock.patch.dict(sys.modules):
+        import_module("first")
+    importers = [importer_of(name) for name in ("kit", "kit.chosen", "kit.other")]
+    assert importers == ["first.py", "first.py", None]

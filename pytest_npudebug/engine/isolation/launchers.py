@@ -15,7 +15,7 @@ from pytest_npudebug.engine.isolation import boot
 from pytest_npudebug.engine.isolation.child_coverage import ChildCoverage
 from pytest_npudebug.engine.isolation.plugin_objects import pack_plugins
 from pytest_npudebug.evidence.run import Run
-from pytest_npudebug.system import helpers, imports
+from pytest_npudebug.system import environ, helpers, imports
 from pytest_npudebug.system.debug_log import debug_log
 from pytest_npudebug.system.fork_server.client import CannotFork, ForkServer
 from pytest_npudebug.system.fork_server.plan import PreloadPlan
@@ -160,7 +160,9 @@ class _ForkServers:
         if not self._is_enabled:
             return None
         plan = self._plan()
-        obstacles = plan.obstacles(server=self._run.start["environ"], fork=env, suite=os.environ)
+        obstacles = plan.obstacles(
+            server=self._run.start["environ"], fork=env, suite=environ.current()
+        )
         if obstacles:
             debug_log.write(f"the fork server is not used, because of {', '.join(obstacles)}")
             return None
@@ -217,7 +219,7 @@ class _ForkServers:
         """
         by_package = {}
         for package in plan.packages:
-            env = imports.variables_at_import(package) or os.environ
+            env = imports.variables_at_import(package) or environ.current()
             by_package[package] = plan.foreign_changes(self._run.start["environ"], env)
         return replace(plan, variables=by_package)
 

@@ -109,7 +109,7 @@ class Preloaded:
         visible = _visible_packages()
         framework = self._plan.framework(package)
         side_effects = SideEffects([each.name for each in self._plan.frameworks])
-        self._imports[package] = _Import(dict(os.environ), side_effects)
+        self._imports[package] = _Import(environ.current(), side_effects)
 
         with side_effects.recorded(is_framework=framework is not None):
             for module in self._plan.hidden:
@@ -182,7 +182,7 @@ class Preloaded:
 
     def _check_variables(self, package: str) -> None:
         """Report what this process has set otherwise than it was at the server's import."""
-        changes = self._plan.foreign_changes(self._imports[package].variables, os.environ)
+        changes = self._plan.foreign_changes(self._imports[package].variables, environ.current())
         changes.pop("PYTHONPATH", None)  # A timeout adds to it, and no import reads it.
         names = sorted(name for name, value in changes.items() if value is not None)
         if self._plan.framework(package) is not None:

@@ -110,7 +110,7 @@ class SideEffects:
 
     @contextmanager
     def _settings_taken_back(self) -> Iterator[None]:
-        variables = dict(os.environ)
+        variables = environ.current()
         path = list(sys.path)
         with warnings.catch_warnings():
             filters = list(warnings.filters)
