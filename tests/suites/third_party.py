@@ -25,6 +25,8 @@ class Suite(NamedTuple):
     folder: str
     #: Whole files. None of them uses the network.
     files: str
+    #: Tests in those that are left out. Each must have been seen to differ between two bare runs.
+    unsteady: tuple[str, ...] = ()
 
 
 SUITES = {
@@ -33,11 +35,12 @@ SUITES = {
     # Mocks of `time.sleep` and of loggers, in `unittest.TestCase` classes.
     "tenacity": Suite("tests", "test_tenacity.py test_after.py test_asyncio.py test_issue_478.py"),
     # A plugin that runs tests in event loops; worker threads, signals and worker processes.
-    # Not test_from_thread.py: a race in anyio itself can hang it on a busy machine.
     "anyio": Suite(
         "tests",
         "test_fileio.py test_signals.py test_tempfile.py test_lowlevel.py "
-        "test_debugging.py test_to_process.py",
+        "test_debugging.py test_to_process.py test_from_thread.py",
+        # With bare pytest it hangs in 2 of 100 runs, if four of them share two cores.
+        ("test_from_thread.py::TestBlockingPortal::test_raise_baseexception_from_task[asyncio]",),
     ),
     # A frozen clock, and a search of every module for the real one.
     "freezegun": Suite(
@@ -79,7 +82,8 @@ def compare(name, root):
     """Print a line for each mode, and yield whether it agreed with bare pytest."""
     suite = SUITES[name]
     files = [f"{suite.folder}/{file}" for file in suite.files.split()]
-    comparison = Comparison(root, files)
+    flags = [f"--deselect={suite.folder}/{test}" for test in suite.unsteady]
+    comparison = Comparison(root, files, flags)
     for mode in MODES:
         start = time.monotonic()
         verdict = comparison.judge(mode)
