@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -30,7 +29,7 @@ from pytest_npudebug.diagnosis.incidents import QUIET
 from pytest_npudebug.diagnosis.scan import lines_holding
 from pytest_npudebug.system import clock
 from pytest_npudebug.system.debug_log import ignoring
-from pytest_npudebug.system.unpatched import Path, os
+from pytest_npudebug.system.unpatched import Path, os, shlex
 
 #: How far after a fault's line the dump library's lines are looked for.
 _AFTERMATH_BYTES = 4 * files.MIB

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pytest_npudebug.core.text import format_size
 from pytest_npudebug.system import clock
-from pytest_npudebug.system.unpatched import Path
+from pytest_npudebug.system.unpatched import Path, threading
 
 #: Seconds between two updates, and before the first: a quick command shows nothing.
 _INTERVAL = 0.5

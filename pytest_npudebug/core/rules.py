@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import re
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, lru_cache
@@ -12,6 +11,7 @@ from pytest_npudebug.core.causes import Category, Finding, Meaning, Role, preced
 from pytest_npudebug.core.literals import fold, required_words
 from pytest_npudebug.core.logs import LogFormat
 from pytest_npudebug.core.text import shorten
+from pytest_npudebug.system.unpatched import copy
 
 #: The meaning of an error line that no rule knows.
 UNKNOWN = Meaning(

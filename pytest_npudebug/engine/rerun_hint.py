@@ -6,7 +6,6 @@ Each is the run's own command line, as far as that applies to single tests and m
 from __future__ import annotations
 
 import re
-import shlex
 import sys
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from typing import NamedTuple
 import pytest
 
 from pytest_npudebug.system.secrets import is_harmless_value, looks_secret, secrets
-from pytest_npudebug.system.unpatched import os, shutil
+from pytest_npudebug.system.unpatched import os, shlex, shutil
 
 #: Options that belong to the whole run, or could leave the test out.
 _NOT_FOR_ONE_TEST = re.compile(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from pytest_npudebug.evidence import endings
 from pytest_npudebug.system import clock, process_tree, stacks, watchdog
 from pytest_npudebug.system.debug_log import debug_log, ignoring
 from pytest_npudebug.system.environ import Overlay
-from pytest_npudebug.system.unpatched import Path, os, signal
+from pytest_npudebug.system.unpatched import Path, os, signal, threading
 from pytest_npudebug.system.watchdog import CannotWatch, TimedTest, Watchdog
 
 #: A test may swallow the timeout, and its teardown may hang too. After this many timeouts of one
@@ -33,7 +32,7 @@ _BACKSTOP_SECONDS = 5
 
 
 def _in_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
+    return threading.get_ident() == threading.main_thread().ident
 
 
 class _TimerOrder(NamedTuple):

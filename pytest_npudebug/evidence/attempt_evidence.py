@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -35,7 +34,7 @@ from pytest_npudebug.store import run_dir
 from pytest_npudebug.store.journal import Journal
 from pytest_npudebug.system import clock
 from pytest_npudebug.system.debug_log import debug_log
-from pytest_npudebug.system.unpatched import Path, os, shutil
+from pytest_npudebug.system.unpatched import Path, os, shlex, shutil
 
 
 def begin_attempt(

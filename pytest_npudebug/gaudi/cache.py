@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 import warnings
 from collections.abc import Callable, Iterator
@@ -19,7 +18,7 @@ from pytest_npudebug.gaudi.flags import CacheConfig, deletes_on_start
 from pytest_npudebug.gaudi.locks import holder_of, unsound_file_system
 from pytest_npudebug.gaudi.recipes import RECIPE, WRITER_TIMEOUT, Recipe, Recipes, entries_under
 from pytest_npudebug.system import clock, flock
-from pytest_npudebug.system.unpatched import Path, os
+from pytest_npudebug.system.unpatched import Path, hashlib, os
 
 #: A key that is safe as a file's name, as the bridge's own ids are.
 _PLAIN_KEY = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}")

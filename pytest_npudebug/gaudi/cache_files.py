@@ -6,8 +6,6 @@ recipe, and writes the metadata last. Until the metadata is there, the entry doe
 
 from __future__ import annotations
 
-import hashlib
-
 from pytest_npudebug.core import files
 from pytest_npudebug.core.errors import WaitTimeout
 from pytest_npudebug.gaudi.locks import flocked
@@ -20,7 +18,7 @@ from pytest_npudebug.gaudi.recipes import (
     parse_metadata,
 )
 from pytest_npudebug.system.debug_log import ignoring
-from pytest_npudebug.system.unpatched import Path, json, os
+from pytest_npudebug.system.unpatched import Path, hashlib, json, os
 
 _EVICTION_LOCK = "eviction.lock"
 #: The metadata notes this many characters of a key, so that it stays under `MAX_METADATA`.

@@ -86,15 +86,16 @@ def _json_records(text: io.TextIOWrapper) -> Iterator[object]:
         position = separators.end()
         try:
             record, position = decoder.raw_decode(buffer, position)
-        except json.JSONDecodeError as error:
+        except ValueError as error:
             # The buffer may only end in the middle of a record, so try again with more.
             rest = buffer[position:]
             more = ""
             if len(rest) < _MAX_RECORD:
                 more = text.read(files.MIB)
             if rest and not more:
+                problem, _, _position = str(error).partition(": line ")
                 raise ValueError(
-                    f"a record is cut short or damaged ({error.msg}): {rest[:60]!r}"
+                    f"a record is cut short or damaged ({problem}): {rest[:60]!r}"
                 ) from None
             if not more:
                 return

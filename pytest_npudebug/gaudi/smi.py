@@ -6,7 +6,6 @@ Neither gives health: see `driver`.
 
 from __future__ import annotations
 
-import csv
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from typing import TypeAlias
 
 from pytest_npudebug.core.cards import Card, CardProcess, CardReading, RunTool, unreadable
 from pytest_npudebug.core.errors import FormatError, NpuDebugError
+from pytest_npudebug.system.unpatched import csv
 
 _QUERY = ("-Q", "index,module_id,bus_id,name,memory.used,memory.total", "-f", "csv")
 #: An idle Gaudi 2 uses 768 MiB.

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import zlib
 from itertools import islice
 from typing import NamedTuple
+from zlib import crc32  # By name, since a test may patch the module.
 
 from pytest_npudebug.core import files
 from pytest_npudebug.core.causes import Proof
@@ -65,7 +65,7 @@ class Page:
     def id(self, test: History) -> str:
         """The same in each build of the page, so that a copied address stays right."""
         if test not in self._ids:
-            name = f"t{zlib.crc32(ascii(test.name).encode()):x}"
+            name = f"t{crc32(ascii(test.name).encode()):x}"
             while name in self._taken_ids:
                 name += "x"
             self._ids[test] = name

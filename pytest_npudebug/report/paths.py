@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-import shlex
 from urllib.parse import quote
 
 from pytest_npudebug.records.jobs import Job
 from pytest_npudebug.records.manifest import Manifest
 from pytest_npudebug.records.record import Record
 from pytest_npudebug.system.secrets import secrets
-from pytest_npudebug.system.unpatched import Path, os
+from pytest_npudebug.system.unpatched import Path, os, shlex
 
 
 class Paths:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator
 
 from pytest_npudebug.core.causes import Cause, Details
@@ -14,7 +13,7 @@ from pytest_npudebug.records.record import Investigation, Record
 from pytest_npudebug.report import facts
 from pytest_npudebug.report.facts import Rows, headline
 from pytest_npudebug.report.summary import Summary, bad_ending
-from pytest_npudebug.system.unpatched import Path, os
+from pytest_npudebug.system.unpatched import Path, os, shlex
 
 __all__ = ["cause_rows", "closing", "headline", "job_hint", "section", "shown", "table"]
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import atexit
 import enum
-import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -23,7 +22,7 @@ from pytest_npudebug.sim.dump_writer import TensorSpec
 from pytest_npudebug.sim.plog_writer import PlogWriter
 from pytest_npudebug.sim.torch_profiler import TorchProfiler
 from pytest_npudebug.system import environ
-from pytest_npudebug.system.unpatched import Path, json, os
+from pytest_npudebug.system.unpatched import Path, hashlib, json, os
 
 __all__ = ["acl_init", "flush", "gather", "launch", "log", "run_graph", "synchronize"]
 

@@ -5,7 +5,6 @@ They take a chain of operators through every phase of a build, and into kernel f
 
 from __future__ import annotations
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from pytest_npudebug.ascend.readers.kernel import FUSED_COMMUNICATION
 from pytest_npudebug.core import files
 from pytest_npudebug.core.variables import Env
 from pytest_npudebug.sim import common
-from pytest_npudebug.system.unpatched import Path, json, os, shutil
+from pytest_npudebug.system.unpatched import Path, hashlib, json, os, shutil
 
 #: The one fusion pass: its name, what it replaces, by what, and the first phase that shows it.
 FUSION_PASS = "MulAddFusionPass"

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import atexit
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from threading import get_native_id
 
 from pytest_npudebug.core.variables import Env
 from pytest_npudebug.gaudi import flags, locations, variables
 from pytest_npudebug.gaudi.cache import RecipeCache
 from pytest_npudebug.sim import common
 from pytest_npudebug.system import environ
-from pytest_npudebug.system.unpatched import Path, json, os
+from pytest_npudebug.system.unpatched import Path, hashlib, json, os, threading
 
 __all__ = ["log", "mark_step", "run_graph"]
 
@@ -38,7 +36,7 @@ class _Logger:
             return
         when = common.now().time().isoformat(timespec="microseconds")
         head = f"[{when}][{module:<16}][{level:<5}]"
-        line = f"{head}[tid:{get_native_id():X}] {message}\n"
+        line = f"{head}[tid:{threading.get_native_id():X}] {message}\n"
         self._waiting.append((self.root / locations.log_folder(self._env) / file, line))
         if _LEVELS.index(level) >= _LEVELS.index("warning"):
             self.flush()

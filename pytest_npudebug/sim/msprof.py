@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import shlex
 import sys
 
 from pytest_npudebug.sim import profile_writer
-from pytest_npudebug.system.unpatched import Path, json, os, subprocess
+from pytest_npudebug.system.unpatched import Path, json, os, shlex, subprocess
 
 __all__ = ["install"]
 

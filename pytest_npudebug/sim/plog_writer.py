@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from threading import Lock, Thread
 
 from pytest_npudebug.ascend import locations
 from pytest_npudebug.core.variables import Env
 from pytest_npudebug.sim import common
 from pytest_npudebug.system import clock
-from pytest_npudebug.system.unpatched import os
+from pytest_npudebug.system.unpatched import os, threading
 
 _LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR")
 _DEFAULT_LEVEL = 3
@@ -21,7 +20,7 @@ class _PendingLines:
     """What one process has yet to write. A fork starts with a new one."""
 
     def __init__(self) -> None:
-        self.lock = Lock()
+        self.lock = threading.Lock()
         #: By category: "debug" or "run".
         self.lines: dict[str, list[str]] = defaultdict(list)
         self.file_names: dict[str, str] = {}
@@ -58,7 +57,9 @@ class PlogWriter:
             if not buffer.has_writer:
                 buffer.has_writer = True
                 common.mark(self._root)
-                Thread(target=self._write_forever, name="simulated plog", daemon=True).start()
+                threading.Thread(
+                    target=self._write_forever, name="simulated plog", daemon=True
+                ).start()
 
     def _write_forever(self) -> None:
         while True:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from csv import writer as csv_writer
 from io import StringIO
 from sqlite3 import connect
 
@@ -12,7 +11,7 @@ from pytest_npudebug.ascend.profiling.profile_folders import OUTPUT
 from pytest_npudebug.ascend.profiling.profile_tables import KernelRun
 from pytest_npudebug.sim import common
 from pytest_npudebug.system import clock
-from pytest_npudebug.system.unpatched import Path, json, os
+from pytest_npudebug.system.unpatched import Path, csv, json, os
 
 _SLICE = "device_{device}/data/stars_soc.data.{device}.slice_0"
 #: msprof and torch_npu give the same columns different titles.
@@ -136,7 +135,7 @@ def _kernel_rows(kernels: Sequence[KernelRun], device: int) -> Iterator[list[obj
 
 def _write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     text = StringIO()
-    csv_writer(text).writerows([header, *rows])
+    csv.writer(text).writerows([header, *rows])
     common.write(path, text.getvalue())
 
 

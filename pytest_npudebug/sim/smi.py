@@ -5,11 +5,10 @@ The command shows what `install` last wrote, and appends each call to `calls.txt
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from pytest_npudebug.system.unpatched import Path
+from pytest_npudebug.system.unpatched import Path, shlex
 
 __all__ = ["Chip", "install"]
 

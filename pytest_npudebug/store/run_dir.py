@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 import stat
 from collections.abc import Collection, Iterable
@@ -24,6 +23,7 @@ from pytest_npudebug.system.secrets import secrets
 from pytest_npudebug.system.unpatched import (
     Path,
     fcntl,
+    hashlib,
     open,
     os,
     shutil,

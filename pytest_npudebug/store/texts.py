@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+from pytest_npudebug.system.unpatched import copy
 
 T = TypeVar("T")
 #: Gives the new text, from the name of the field that holds a text and that text.

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 
 from pytest_npudebug.system.debug_log import debug_log
-from pytest_npudebug.system.unpatched import open, os, select
+from pytest_npudebug.system.unpatched import open, os, select, threading
 
 _CHUNK = 1 << 16
 _POLL_SECONDS = 0.2

@@ -11,16 +11,14 @@ them out of ours:
 
 from __future__ import annotations
 
-import hashlib
 import re
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
 from urllib.parse import quote, unquote
 
 from pytest_npudebug.system import environ
-from pytest_npudebug.system.unpatched import json, os
+from pytest_npudebug.system.unpatched import hashlib, json, os, shlex
 
 MASK = "***"
 #: A shorter value, such as "1" or "true", would be masked all over texts that do not mean it.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import marshal
 import sys
 from collections.abc import Mapping, Sequence
 from mmap import MADV_REMOVE, PAGESIZE, mmap
@@ -12,7 +11,16 @@ from typing import IO, Any
 
 from pytest_npudebug.system import helpers, process_tree, stacks
 from pytest_npudebug.system.debug_log import ignoring
-from pytest_npudebug.system.unpatched import Path, fcntl, open, os, select, signal, tempfile
+from pytest_npudebug.system.unpatched import (
+    Path,
+    fcntl,
+    marshal,
+    open,
+    os,
+    select,
+    signal,
+    tempfile,
+)
 
 #: The indices of a command's two output streams.
 STDOUT = 0

@@ -1,4 +1,4 @@
-"""The plugin's own copies of the standard library's file, clock and process functions.
+"""The plugin's own copies of the standard library's modules that suites patch.
 
 pytest calls the plugin while a suite's fixtures are alive, and those may have patched `os.remove`,
 `open` or `time.time` with a mock, pyfakefs or freezegun. The plugin must not call such a patch, and
@@ -12,6 +12,7 @@ the copy of `os`. No copy is in `sys.modules`, and no real module is changed.
 
 A copy has classes of its own: the `subprocess.TimeoutExpired` from here is not the one that a test
 catches. Take what is handed to users from the real module. `Path` is safe to hand over.
+For bad JSON catch `ValueError`: native code raises the real `JSONDecodeError`, and the rest not.
 
 PYTEST_DONT_REWRITE: every pytest process imports this, and it has no asserts.
 """
@@ -30,17 +31,23 @@ from typing import TYPE_CHECKING, Any
 
 __all__ = [
     "Path",
+    "copy",
     "copy_of",
+    "csv",
     "datetime",
     "fcntl",
+    "hashlib",
     "json",
+    "marshal",
     "open",
     "os",
     "select",
+    "shlex",
     "shutil",
     "signal",
     "subprocess",
     "tempfile",
+    "threading",
     "time",
 ]
 
@@ -48,19 +55,35 @@ __all__ = [
 _RUN_AGAIN = {
     "genericpath",
     "glob",
+    "json",
     "linecache",
     "os",
     "pathlib",
     "posixpath",
     "psutil",
     "selectors",
+    "shlex",
     "shutil",
     "subprocess",
     "tempfile",
     "tokenize",
 }
 #: For these it is enough to note what their names stand for before any test has run.
-_NOTED = ("builtins", "datetime", "fcntl", "io", "json", "select", "signal", "sys", "time")
+_NOTED = (
+    "builtins",
+    "copy",
+    "csv",
+    "datetime",
+    "fcntl",
+    "hashlib",
+    "io",
+    "marshal",
+    "select",
+    "signal",
+    "sys",
+    "threading",
+    "time",
+)
 
 _copies: dict[str, Any] = {}
 
@@ -74,11 +97,11 @@ def copy_of(name: str) -> Any:
 
 def _noted(name: str) -> ModuleType:
     """A module with the present contents of the real one."""
-    copy = ModuleType(f"unpatched {name}")  # pyfakefs and freezegun know modules by their names.
+    noted = ModuleType(f"unpatched {name}")  # pyfakefs and freezegun know modules by their names.
     for key, value in vars(importlib.import_module(name)).items():
         if key not in ("__name__", "__spec__"):
-            setattr(copy, key, value)
-    return copy
+            setattr(noted, key, value)
+    return noted
 
 
 def _run_again(name: str) -> None:
@@ -152,28 +175,40 @@ copy_of("os").environb = real_os.environb
 _pathlib = copy_of("pathlib")
 
 if TYPE_CHECKING:
+    import copy
+    import csv
     import datetime
     import fcntl
+    import hashlib
     import json
+    import marshal
     import os
     import select
+    import shlex
     import shutil
     import signal
     import subprocess
     import tempfile
+    import threading
     import time
     from builtins import open  # noqa: UP029
     from pathlib import Path
 else:
+    copy = copy_of("copy")
+    csv = copy_of("csv")
     datetime = copy_of("datetime")
     fcntl = copy_of("fcntl")
+    hashlib = copy_of("hashlib")
     json = copy_of("json")
+    marshal = copy_of("marshal")
     os = copy_of("os")
     select = copy_of("select")
+    shlex = copy_of("shlex")
     shutil = copy_of("shutil")
     signal = copy_of("signal")
     subprocess = copy_of("subprocess")
     tempfile = copy_of("tempfile")
+    threading = copy_of("threading")
     time = copy_of("time")
 
     def open(*arguments, **options):

@@ -6,11 +6,16 @@ from support import SIM
 
 #: Wraps every function of these modules, and notes each call that comes from the plugin.
 SPIES = """
-    import builtins, inspect, io, json, pathlib, select, shutil, signal, subprocess, tempfile
+    import builtins, copy, csv, hashlib, inspect, io, json, pathlib, pickle, select, shlex
+    import shutil, signal, subprocess, tempfile, threading, zlib
+
+    MODULES = [os, os.path, io, json, select, shutil, signal, subprocess, tempfile, time]
+    MODULES += [copy, csv, hashlib, json.JSONEncoder, json.encoder, pickle, shlex, threading, zlib]
 
     # pathlib joins names with these, and touches nothing.
     PURE = {"fspath", "join", "splitdrive", "splitroot", "normcase", "split", "isabs", "splitext"}
     PURE |= {"putenv", "unsetenv"}  # os.environ calls these itself, and there is only one.
+    PURE |= {"Lock"}  # The simulator starts a thread, as the runtime does.
     calls = os.open("calls", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     write, prefix = os.write, os.path.dirname(os.__file__)
 
@@ -30,7 +35,7 @@ SPIES = """
     @pytest.fixture(scope="session", autouse=True)
     def patches():
         with pytest.MonkeyPatch.context() as patch:
-            for module in (os, os.path, io, json, select, shutil, signal, subprocess, tempfile, time):
+            for module in MODULES:
                 for name, value in list(vars(module).items()):
                     if inspect.isroutine(value) and name not in PURE and name[0] != "_":
                         patch.setattr(module, name, spy(name, value))

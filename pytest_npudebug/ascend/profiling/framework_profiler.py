@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager
 from functools import wraps
 from importlib.util import find_spec
 from multiprocessing import get_start_method, set_start_method
-from threading import get_ident
 from typing import Any, Protocol
 from warnings import catch_warnings, simplefilter
 
@@ -21,7 +20,7 @@ from pytest_npudebug.core.variables import Env
 from pytest_npudebug.system.debug_log import ignoring
 from pytest_npudebug.system.imports import after_import
 from pytest_npudebug.system.originals import Originals, is_standard_function_patched
-from pytest_npudebug.system.unpatched import Path, os, shutil
+from pytest_npudebug.system.unpatched import Path, os, shutil, threading
 
 #: The functions of the standard library that starting and stopping a profile go through.
 _CALLED_IN_PYTHON = {
@@ -170,7 +169,7 @@ class TestRecording:
         self._directory = directory
         self._options = options
         self._note = note
-        self._test_thread = (os.getpid(), get_ident())
+        self._test_thread = (os.getpid(), threading.get_ident())
         self._stage = _Stage.WAITING
         self._recording: RunningProfile | None = None
         #: The options that the profiler cannot obey. Filled in when it starts.
@@ -218,7 +217,7 @@ class TestRecording:
 
     def _is_in_test_thread(self) -> bool:
         """A profiler can be stopped only by the thread that started it."""
-        return self._test_thread == (os.getpid(), get_ident())
+        return self._test_thread == (os.getpid(), threading.get_ident())
 
     def _obstacle(self) -> str | None:
         if not self._is_in_test_thread():

@@ -7,7 +7,6 @@ is given.
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -18,7 +17,7 @@ from pytest_npudebug.ascend.profiling.profile_folders import OUTPUT as OUTPUT
 from pytest_npudebug.ascend.profiling.profile_tables import read_kernels
 from pytest_npudebug.core import files
 from pytest_npudebug.core.errors import FormatError
-from pytest_npudebug.system.unpatched import Path, os
+from pytest_npudebug.system.unpatched import Path, os, shlex
 
 #: The trace that lies beside the tables, from a framework and from msprof.
 _FRAMEWORK_TRACE = r"trace_view\.json"

@@ -6,7 +6,6 @@ rest is an error that names the line.
 
 from __future__ import annotations
 
-import csv
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -14,7 +13,7 @@ from typing import NamedTuple, TextIO
 
 from pytest_npudebug.core import files
 from pytest_npudebug.core.errors import FormatError
-from pytest_npudebug.system.unpatched import Path
+from pytest_npudebug.system.unpatched import Path, csv
 
 _DELIMITERS = ",;\t|"
 #: The header must be among this many first lines.

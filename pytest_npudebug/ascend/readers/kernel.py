@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from hashlib import sha256
 from typing import Any, TypeVar
 
 from pytest_npudebug.ascend.locations import compiler_work_dir
@@ -14,7 +13,7 @@ from pytest_npudebug.core.errors import FormatError
 from pytest_npudebug.core.readers import Artifact, Reader
 from pytest_npudebug.core.text import count, listing, suggest
 from pytest_npudebug.core.variables import Env
-from pytest_npudebug.system.unpatched import Path
+from pytest_npudebug.system.unpatched import Path, hashlib
 
 T = TypeVar("T")
 
@@ -111,7 +110,7 @@ def _field(fields: object, key: str, wanted: type[T]) -> T | None:
 
 
 def _digest_of(path: Path) -> str:
-    digest = sha256()
+    digest = hashlib.sha256()
     with files.open_regular(path) as file:
         while block := file.read(files.MIB):
             digest.update(block)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import sys
 from argparse import REMAINDER, ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
@@ -26,7 +25,7 @@ from pytest_npudebug.store.provenance import own_job
 from pytest_npudebug.system import clock
 from pytest_npudebug.system.debug_log import ignoring
 from pytest_npudebug.system.secrets import command_name, secrets
-from pytest_npudebug.system.unpatched import Path, json, os
+from pytest_npudebug.system.unpatched import Path, json, os, shlex
 
 _STDOUT = 1
 _STDERR = 2

@@ -5,7 +5,6 @@ A plugin is known by its package, never by where it is installed.
 
 from __future__ import annotations
 
-import marshal
 from argparse import Namespace
 from collections.abc import Collection, Mapping
 from types import ModuleType
@@ -14,7 +13,7 @@ from typing import Any
 import pytest
 
 from pytest_npudebug.system.debug_log import ignoring
-from pytest_npudebug.system.unpatched import os
+from pytest_npudebug.system.unpatched import marshal, os
 
 _OWN = {"_pytest", "pytest_npudebug"}
 #: They decide how often a test runs. The parent does that, so each try gets a new process.

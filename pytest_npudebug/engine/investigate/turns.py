@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -10,7 +9,7 @@ from pytest_npudebug.engine.investigate.step import FailedTest
 from pytest_npudebug.evidence.run import Run
 from pytest_npudebug.system import flock
 from pytest_npudebug.system.debug_log import ignoring
-from pytest_npudebug.system.unpatched import Path
+from pytest_npudebug.system.unpatched import Path, hashlib
 
 #: How long a worker waits for another's rerun of the same failure. It must not wait for good: it
 #: may hold the card that the other one needs.

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import pickle
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from pickle import dump  # By name, since a test may patch the module.
 
 import pytest
 
@@ -105,7 +105,7 @@ class _Launcher:
         env["NPUDEBUG_HANDOFF"] = json.dumps({"channel": channel})
         env[boot.PATH_VARIABLE] = os.pathsep.join(map(str, self._run.start["path"]))
         with memory_file() as file:
-            pickle.dump(self._boot(is_rerun), file)
+            dump(self._boot(is_rerun), file)
             arguments = [str(file.fileno()), *map(os.fspath, self._config.invocation_params.args)]
             return self._start(arguments, env, [*channel, file.fileno()])
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import marshal
 from typing import Any, NamedTuple
 
 import pytest
 
 from pytest_npudebug.engine.isolation.identity import Identity, identify
+from pytest_npudebug.system.unpatched import marshal
 
 #: Their conditions may be text, which only the test's own module can judge.
 _CONDITIONAL_MARKS = ("skipif", "xfail")

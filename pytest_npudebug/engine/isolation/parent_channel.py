@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Iterator
 from io import TextIOWrapper
 from pickle import load, loads  # By name, since a test may patch the module.
@@ -12,7 +11,7 @@ from typing import Any
 from pytest_npudebug.core.errors import NpuDebugError
 from pytest_npudebug.engine.isolation.protocol import Channel, ChildConfig, Events, Message, post
 from pytest_npudebug.system.debug_log import ignoring
-from pytest_npudebug.system.unpatched import open, os
+from pytest_npudebug.system.unpatched import open, os, threading
 
 
 class ParentChannel:

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import enum
 import inspect
-import pickle
 import sys
 from importlib import import_module
 from pathlib import PurePath
+from pickle import dumps, loads  # By name, since a test may patch the module.
 from types import ModuleType
 from typing import NamedTuple
 
@@ -54,7 +54,7 @@ class PackedPlugin(NamedTuple):
     def unpack(self) -> object:
         if self.module is not None:
             return import_module(self.module)
-        return pickle.loads(self.pickled)
+        return loads(self.pickled)
 
 
 def pack_plugins(config: pytest.Config) -> list[PackedPlugin]:
@@ -62,7 +62,7 @@ def pack_plugins(config: pytest.Config) -> list[PackedPlugin]:
     packed = []
     for plugin in config.invocation_params.plugins or ():
         if isinstance(plugin, str):
-            packed.append(PackedPlugin(pickled=pickle.dumps(plugin)))
+            packed.append(PackedPlugin(pickled=dumps(plugin)))
         elif _is_needed(config, plugin):
             packed.append(_pack(plugin))
     return packed
@@ -114,7 +114,7 @@ def _pack(plugin: object) -> PackedPlugin:
                 reason = f"its attribute {name!r} can change, and a copy's changes would be lost"
                 raise _refusal(plugin, reason)
     try:
-        return PackedPlugin(pickled=pickle.dumps(plugin))
+        return PackedPlugin(pickled=dumps(plugin))
     except Exception as error:  # A class may raise anything when it is pickled.
         raise _refusal(plugin, f"it cannot be pickled ({error})") from None
 

@@ -6,7 +6,6 @@ secret, and the known secrets are masked in the rest.
 
 from __future__ import annotations
 
-import copy
 import re
 from collections.abc import Iterable
 from traceback import walk_tb
@@ -18,7 +17,7 @@ from pytest_npudebug.records.record import Failure, Record, clip
 from pytest_npudebug.report import facts
 from pytest_npudebug.system.own_code import Owner, is_users_own, owner_of, without_runner_frames
 from pytest_npudebug.system.secrets import secrets
-from pytest_npudebug.system.unpatched import Path, copy_of, os
+from pytest_npudebug.system.unpatched import Path, copy, copy_of, os
 
 linecache = copy_of("linecache")
 

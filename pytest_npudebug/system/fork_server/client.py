@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
-
 # Not from `socket`, whose class a suite may have replaced to keep its tests off the network.
 from _socket import (
     AF_UNIX,
@@ -18,6 +16,7 @@ from _socket import (
 )
 from array import array
 from collections.abc import Mapping, Sequence
+from pickle import dump  # By name, since a test may patch the module.
 
 from pytest_npudebug.system import helpers
 from pytest_npudebug.system.debug_log import ignoring
@@ -93,7 +92,7 @@ class ForkServer:
     def _start_server(self, env: Mapping[str, str], requests: int) -> Supervised:
         # The plan holds the values of variables, so it is kept off the command line.
         with memory_file() as file:
-            pickle.dump(self.plan, file)
+            dump(self.plan, file)
             descriptors = [requests, file.fileno()]
             arguments = [helpers.MARK, *map(str, descriptors)]
             path = [*self.plan.path, *helpers.IMPORT_PATH]

@@ -14,7 +14,6 @@ import atexit
 import random
 import stat
 import sys
-import threading
 import warnings
 import weakref
 from collections.abc import Callable, Collection, Iterator
@@ -27,7 +26,7 @@ from pytest_npudebug.system import environ
 from pytest_npudebug.system.debug_log import ignoring
 from pytest_npudebug.system.fork_server.plan import package_of
 from pytest_npudebug.system.own_code import Owner, owner_of
-from pytest_npudebug.system.unpatched import os
+from pytest_npudebug.system.unpatched import os, threading
 
 
 class CannotPreload(Exception):
