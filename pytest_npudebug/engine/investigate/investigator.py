@@ -29,6 +29,8 @@ class Investigator:
 
     Each xdist worker has its own. Every chosen test gets one step before any gets the next, so
     that a long search does not use up the budget before the quick answers are in.
+
+    The engine registers its hooks only under `--npu-investigate`.
     """
 
     def __init__(self, run: Run, journal: Journal, reruns: Reruns) -> None:
