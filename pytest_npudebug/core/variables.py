@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from pytest_npudebug.core.errors import SettingError
 from pytest_npudebug.core.files import why_unusable
 from pytest_npudebug.core.text import nearest, suggest
+from pytest_npudebug.system import environ
 from pytest_npudebug.system.unpatched import Path, os
 
 Env: TypeAlias = Mapping[str, str]
@@ -131,7 +132,7 @@ def spell(name: str, value: object, variable: Variable | None) -> str | None:
 
 def apply(env: Env, changes: Mapping[str, str | None]) -> dict[str, str]:
     """A new environment with the changes made."""
-    merged = {**env, **changes}
+    merged = {**environ.copy(env), **changes}
     return {name: value for name, value in merged.items() if value is not None}
 
 

@@ -13,6 +13,7 @@ from pytest_npudebug.evidence.process import ThisProcess
 from pytest_npudebug.evidence.view import OTHERS_SECONDS, OWN_SECONDS, View
 from pytest_npudebug.system import environ, process_tree
 from pytest_npudebug.system.environ import Overlay
+from pytest_npudebug.system.unpatched import os
 
 
 class InsideView(View):
@@ -38,7 +39,7 @@ class InsideView(View):
 
     @property
     def environ(self) -> Env:
-        return environ.current()
+        return os.environ
 
     @property
     def console(self) -> Sequence[str]:

@@ -20,6 +20,7 @@ from pytest_npudebug.evidence.env_plan import profile_variable
 from pytest_npudebug.evidence.faults import CardError, wait_for
 from pytest_npudebug.records.record import Record
 from pytest_npudebug.store import run_dir
+from pytest_npudebug.system import environ
 from pytest_npudebug.system.debug_log import ignoring
 from pytest_npudebug.system.unpatched import Path
 
@@ -154,7 +155,7 @@ class Profiling:
             if not self._should_stop_later(profiler):
                 self.close()
             with self._noting_errors("export"):
-                self.finish(self._test.environ)
+                self.finish(environ.copy(self._test.environ))
             if self._in_charge is _InCharge.PLUGIN:
                 self._warn_of_unused(unused)
 

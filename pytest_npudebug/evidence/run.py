@@ -73,7 +73,7 @@ class Run:
         if options.profile or options.profile_options:
             profiling.checked_options(backends, options)
         changes = env_plan.spell_all(options.env, backends, lambda: self.dir.path, self.cwd)
-        env = variables.apply(environ.current(), changes)
+        env = variables.apply(os.environ, changes)
         env_plan.raise_errors(backends.problems(env, self.cwd, only=changes))
 
     @property

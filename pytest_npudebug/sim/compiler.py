@@ -14,6 +14,7 @@ from pytest_npudebug.ascend.readers.kernel import FUSED_COMMUNICATION
 from pytest_npudebug.core import files
 from pytest_npudebug.core.variables import Env
 from pytest_npudebug.sim import common
+from pytest_npudebug.system import environ
 from pytest_npudebug.system.unpatched import Path, hashlib, json, os, shutil
 
 #: The one fusion pass: its name, what it replaces, by what, and the first phase that shows it.
@@ -132,7 +133,7 @@ class Compiler:
     """The simulated runtime makes one at its first graph, which is when it reads its variables."""
 
     def __init__(self, env: Env, device: int) -> None:
-        self._env = dict(env)
+        self._env = environ.copy(env)
         self._device = device
         #: This process's folder among the compiler's work files, and its kernels in there.
         self._own_dir = locations.compiler_work_dir(env, Path.cwd()) / f"kernel_meta_{os.getpid()}"

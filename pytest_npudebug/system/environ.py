@@ -13,18 +13,18 @@ from pytest_npudebug.system.unpatched import os
 
 def current() -> dict[str, str]:
     """A copy of the variables. Use it in place of `dict(os.environ)` or a loop over the items."""
-    return _copy(os.environ)
+    return copy(os.environ)
 
 
-def _copy(variables: Mapping[AnyStr, AnyStr]) -> dict[AnyStr, AnyStr]:
-    """`os.environ.copy()` raises if a test's thread removes a variable at that moment."""
-    copy = {}
+def copy(variables: Mapping[AnyStr, AnyStr]) -> dict[AnyStr, AnyStr]:
+    """Like `dict(variables)`, which raises if a test's thread removes one at that moment."""
+    copied = {}
     for name in variables:
         try:
-            copy[name] = variables[name]
-        except KeyError:
+            copied[name] = variables[name]
+        except KeyError:  # It has gone since the names were listed.
             continue
-    return copy
+    return copied
 
 
 #: The variables when the plugin was loaded, which is before conftests and tests change them.
@@ -73,7 +73,7 @@ class Overlay:
 
 def snapshot() -> dict[bytes, bytes]:
     """The variables, not yet decoded. It is taken for every test, and is seldom read."""
-    return _copy(os.environb)
+    return copy(os.environb)
 
 
 def decode(variables: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:

@@ -163,6 +163,7 @@ VANISHING = """
 
     def test_fault():
         from pytest_npudebug.sim import ascend
+        ascend.run_graph("Add")
         ascend.gather(4, [9])
         ascend.synchronize()
 """
