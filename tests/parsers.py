@@ -51,7 +51,7 @@ def read_run(path):
     return (
         html.render(job, path.parent),
         markdown.render(job),
-        list(terminal.closing(Job([manifest]))),
+        terminal.closing(job),
         sightings,
     )
 

@@ -32,6 +32,7 @@ _BACKSTOP_SECONDS = 5
 
 
 def _in_main_thread() -> bool:
+    """Not by `current_thread`, which would call a test's mock of `threading.get_ident`."""
     return threading.get_ident() == threading.main_thread().ident
 
 

@@ -57,9 +57,10 @@ class PlogWriter:
             if not buffer.has_writer:
                 buffer.has_writer = True
                 common.mark(self._root)
-                threading.Thread(
+                writer = threading.Thread(
                     target=self._write_forever, name="simulated plog", daemon=True
-                ).start()
+                )
+                writer.start()
 
     def _write_forever(self) -> None:
         while True:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from pytest_npudebug.core.causes import Diagnosis
 from pytest_npudebug.core.locations.artifacts import Kind
@@ -13,9 +12,6 @@ from pytest_npudebug.records.record import Record
 from pytest_npudebug.store.run_dir import RunDir
 from pytest_npudebug.system.debug_log import debug_log
 from pytest_npudebug.system.unpatched import Path
-
-#: Shared, since a run keeps all its attempts.
-_NONE: frozenset[Any] = frozenset()
 
 
 class Stage(enum.Enum):
@@ -60,12 +56,12 @@ class Attempt:
         #: Whether its files must stay as they are, because it is judged when its process exits.
         self.waits_for_exit = False
         #: The names of the files that it has made, and that its process puts in place at exit.
-        self.claimed: frozenset[str] = _NONE
+        self.claimed: frozenset[str] = frozenset()
         #: The two ways in which a test says that it provokes a fault on purpose.
         self.fault: str | None = None
         self.expects_dump = False
         #: The processes that its fixtures of a wider scope have started. Known once it has failed.
-        self.servers: frozenset[int] = _NONE
+        self.servers: frozenset[int] = frozenset()
         #: The ids of its leased cards. The record has their physical numbers.
         self.cards: Sequence[int] = ()
 

@@ -40,7 +40,7 @@ def close_run(
 
     Returns the run as its page shows it.
     """
-    job = Job([manifest])
+    job = Job([manifest])  # It reads the manifest only when it is asked, so after the masking.
     if not run.exists:
         return job
     guard = notices.guard

@@ -1,4 +1,4 @@
-"""The plugin's own copies of the standard library's modules that suites patch.
+"""The plugin's own copies of those modules of the standard library that suites patch.
 
 pytest calls the plugin while a suite's fixtures are alive, and those may have patched `os.remove`,
 `open` or `time.time` with a mock, pyfakefs or freezegun. The plugin must not call such a patch, and
@@ -12,7 +12,7 @@ the copy of `os`. No copy is in `sys.modules`, and no real module is changed.
 
 A copy has classes of its own: the `subprocess.TimeoutExpired` from here is not the one that a test
 catches. Take what is handed to users from the real module. `Path` is safe to hand over.
-For bad JSON catch `ValueError`: native code raises the real `JSONDecodeError`, and the rest not.
+Bad JSON raises either the real `JSONDecodeError` or the copy's, so catch `ValueError`.
 
 PYTEST_DONT_REWRITE: every pytest process imports this, and it has no asserts.
 """

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache
 from typing import Any, NoReturn
 from warnings import catch_warnings, simplefilter
 
@@ -58,8 +58,6 @@ class TorchNpu(Framework):
         self._originals = Originals("torch_npu", _NATIVE, _STATE, *torch_profiler.MODULES)
         #: Remembered, because a test may patch torch_npu's own flag.
         self._was_seen_started = False
-        #: Gives a native function that only some releases have, or None.
-        self._optional = partial(self._originals.function, _NATIVE)
         #: A fork of a process that has used a card lacks the queue's thread, so a wait would hang.
         self._is_fork_of_user = False
         os.register_at_fork(after_in_child=self._after_fork)
@@ -204,6 +202,10 @@ class TorchNpu(Framework):
     def _holds_memory(self, card: int) -> bool:
         statistics = self._required("_npu_memoryStats")(card)
         return bool(statistics["reserved_bytes"]["all"]["current"])
+
+    def _optional(self, name: str) -> Any:
+        """A native function that only some releases have, or None."""
+        return self._originals.function(_NATIVE, name)
 
     def _required(self, name: str) -> Any:
         function = self._optional(name)
